@@ -1,0 +1,55 @@
+// The payloads of blocks: a run's description, and a slice as delta-coded, compressed columns.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "libdb/model.h"
+#include "libutil/compress.h"
+
+namespace opaline::db {
+
+// What a reader accepts. The writer starts a new segment long before.
+inline constexpr uint32_t kMaxTableEntries = 1U << 24;
+inline constexpr size_t kMaxBlockBytes = size_t{256} << 20;
+inline constexpr size_t kMaxSegmentBytes = size_t{512} << 20;
+
+struct TableSizes {
+  uint32_t images = 0;
+  uint32_t threads = 0;
+  uint32_t frames = 0;
+  uint32_t nodes = 0;
+
+  bool operator==(const TableSizes&) const = default;
+};
+
+// Where a block stands in its run. A range of slices that was written twice counts once.
+struct BlockPlace {
+  uint64_t run_id = 0;
+  uint64_t first_slice = 0;
+  uint64_t last_slice = 0;
+  uint64_t samples_before = 0;  // tells a reader how many samples a missing block held
+
+  bool operator==(const BlockPlace&) const = default;
+};
+
+// A slice within a segment: its tables hold only new entries, and its ids are those of the segment.
+// Frames and symbols are sorted by image and offset, and counts by key.
+struct Block {
+  BlockPlace place;
+  TableSizes first_ids;  // of the new entries, so that a skipped block shifts no id
+  Slice slice;
+
+  bool operator==(const Block&) const = default;
+};
+
+std::string encode(const Run& run);
+std::string encode(const Block& block, Compressor& compressor);
+
+// Nullopt if the payload is malformed or past a limit. Every id in a returned block is below the end of the
+// table that it refers to.
+std::optional<std::variant<Run, Block>> decode(std::string_view payload, Decompressor& decompressor);
+
+}  // namespace opaline::db

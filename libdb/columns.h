@@ -1,0 +1,99 @@
+// Columns of varints and text. Writer and reader have the same calls, so that one function describes a
+// layout in both directions.
+#pragma once
+
+#include <protozero/buffer_string.hpp>
+#include <protozero/varint.hpp>
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "libdb/block.h"
+
+namespace opaline::db {
+
+struct MalformedBlock : std::exception {};
+
+class ColumnWriter {
+ public:
+  template <typename T>
+  void number(const T& value) {
+    protozero::add_varint_to_buffer(&bytes_, static_cast<uint64_t>(value));
+  }
+  // Stores the signed distance from `base`.
+  template <typename T>
+  void difference(const T& value, uint64_t base) {
+    number(protozero::encode_zigzag64(static_cast<int64_t>(static_cast<uint64_t>(value) - base)));
+  }
+  // Stores the distance from `base`, which is rarely above `value`. Wraps around if it is.
+  template <typename T>
+  void increase(const T& value, T base) {
+    number(static_cast<T>(value - base));
+  }
+  void text(std::string_view value) {
+    number(value.size());
+    bytes_ += value;
+  }
+  // NUL-terminated text compresses better than text with lengths.
+  void name(const std::string& value) { bytes_.append(value.c_str()).push_back('\0'); }
+  // `evidence` is a column with at least one byte for each item.
+  template <typename T>
+  void size_of(const std::vector<T>& items, const ColumnWriter& /*evidence*/) {
+    number(items.size());
+  }
+
+  [[nodiscard]] const std::string& bytes() const { return bytes_; }
+
+ private:
+  std::string bytes_;
+};
+
+// Throws MalformedBlock or protozero::exception on bad input.
+class ColumnReader {
+ public:
+  explicit ColumnReader(std::string_view bytes = {}) : rest_(bytes) {}
+
+  uint64_t next() {
+    const char* at = rest_.data();
+    const uint64_t value = protozero::decode_varint(&at, at + rest_.size());
+    rest_ = {at, rest_.end()};
+    return value;
+  }
+  template <typename T>
+  void number(T& value) {
+    const uint64_t stored = next();
+    value = static_cast<T>(stored);
+    if (static_cast<uint64_t>(value) != stored) throw MalformedBlock();
+  }
+  template <typename T>
+  void difference(T& value, uint64_t base) {
+    value = static_cast<T>(base + static_cast<uint64_t>(protozero::decode_zigzag64(next())));
+  }
+  template <typename T>
+  void increase(T& value, T base) {
+    number(value);
+    value += base;
+  }
+  std::string_view take(uint64_t size) {
+    if (size > rest_.size()) throw MalformedBlock();
+    return std::exchange(rest_, rest_.substr(size)).substr(0, size);
+  }
+  void text(std::string& value) { value = take(next()); }
+  void name(std::string& value) {
+    value = take(rest_.find('\0'));
+    take(1);
+  }
+  template <typename T>
+  void size_of(std::vector<T>& items, const ColumnReader& evidence) {
+    const uint64_t size = next();
+    if (size > evidence.rest_.size() || size > kMaxBlockBytes / sizeof(T)) throw MalformedBlock();
+    items.resize(size);
+  }
+
+ private:
+  std::string_view rest_;
+};
+
+}  // namespace opaline::db

@@ -1,0 +1,79 @@
+#include "libdb/framing.h"
+
+#include <xxhash.h>
+
+#include "libutil/bytes.h"
+
+namespace opaline::db {
+namespace {
+
+constexpr std::string_view kMagic = "\x89OPALINE";
+constexpr size_t kWriterVersionSize = 16;
+constexpr std::string_view kBlockMarker = "\xf0OP\x0b";
+constexpr size_t kBlockHeaderSize = 16;
+constexpr auto kOrder = std::endian::little;
+
+uint64_t checksum(std::string_view bytes) { return XXH64(bytes.data(), bytes.size(), 0); }
+
+// A writer that was stopped leaves the start of a block, followed by nothing or by zeros.
+bool is_torn(std::string_view tail) {
+  const std::string_view written = tail.substr(0, tail.find_last_not_of('\0') + 1);
+  if (!kBlockMarker.starts_with(written.substr(0, kBlockMarker.size()))) return false;
+  return written.size() < kBlockHeaderSize ||
+         written.size() - kBlockHeaderSize < load<uint32_t>(&written[kBlockMarker.size()], kOrder);
+}
+
+}  // namespace
+
+std::string encode_file_header(const FileHeader& header) {
+  std::string bytes(kMagic);
+  append_integer(bytes, header.format_version, kOrder);
+  const size_t end = bytes.size() + kWriterVersionSize;
+  bytes.append(header.writer_version).resize(end);
+  append_integer(bytes, checksum(bytes), kOrder);
+  return bytes;
+}
+
+std::optional<FileHeader> decode_file_header(std::string_view file) {
+  ByteCursor cursor(file, kOrder);
+  if (cursor.take(kMagic.size()) != kMagic) return std::nullopt;
+  FileHeader header;
+  header.format_version = cursor.u32();
+  header.writer_version = ByteCursor(cursor.take(kWriterVersionSize)).c_string();
+  if (cursor.u64() != checksum(file.substr(0, kFileHeaderSize - 8))) return std::nullopt;
+  return header;
+}
+
+bool starts_like_segment(std::string_view file) { return kMagic.starts_with(file.substr(0, kMagic.size())); }
+
+std::string frame_block(std::string_view payload) {
+  std::string bytes(kBlockMarker);
+  append_integer(bytes, static_cast<uint32_t>(payload.size()), kOrder);
+  append_integer(bytes, checksum(payload), kOrder);
+  return bytes.append(payload);
+}
+
+std::optional<std::string_view> BlockScanner::payload_at(size_t position) {
+  ByteCursor cursor(rest_.substr(position + kBlockMarker.size()), kOrder);
+  const uint32_t size = cursor.u32();
+  const uint64_t expected = cursor.u64();
+  const std::string_view payload = cursor.take(size);
+  if (cursor.overran() || size > checksum_budget_) return std::nullopt;
+  checksum_budget_ -= size;
+  return checksum(payload) == expected ? std::optional(payload) : std::nullopt;
+}
+
+std::optional<std::string_view> BlockScanner::next() {
+  for (size_t at = 0; (at = rest_.find(kBlockMarker, at)) != std::string_view::npos; ++at) {
+    if (const auto payload = payload_at(at)) {
+      damaged_bytes_ += at;
+      rest_.remove_prefix(at + kBlockHeaderSize + payload->size());
+      return payload;
+    }
+  }
+  if (!is_torn(rest_)) damaged_bytes_ += rest_.find_last_not_of('\0') + 1;
+  rest_ = {};
+  return std::nullopt;
+}
+
+}  // namespace opaline::db

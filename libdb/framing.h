@@ -1,0 +1,46 @@
+// The outer layer of a segment file: its header, and the checksummed envelope of each block.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace opaline::db {
+
+inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr size_t kFileHeaderSize = 36;
+
+struct FileHeader {
+  uint32_t format_version = kFormatVersion;
+  std::string writer_version;
+};
+
+std::string encode_file_header(const FileHeader& header);
+// Nullopt unless `file` starts with an intact header.
+std::optional<FileHeader> decode_file_header(std::string_view file);
+// Whether `file` starts as a segment does, as far as it goes.
+bool starts_like_segment(std::string_view file);
+
+std::string frame_block(std::string_view payload);
+
+// Walks the blocks of a segment. The bytes are untrusted: no content makes it read outside `body`.
+class BlockScanner {
+ public:
+  // `body` is what follows the file header. It must outlive the scanner and the payloads.
+  explicit BlockScanner(std::string_view body) : rest_(body), checksum_budget_(uint64_t{body.size()} * 8) {}
+
+  // The next intact payload, or nullopt at the end. A tail of zeros or a block cut short is a plain end,
+  // since a killed collector leaves one. Other damage is skipped, and added to damaged_bytes().
+  std::optional<std::string_view> next();
+  [[nodiscard]] uint64_t damaged_bytes() const { return damaged_bytes_; }
+
+ private:
+  std::optional<std::string_view> payload_at(size_t position);
+
+  std::string_view rest_;
+  uint64_t checksum_budget_;  // keeps a file full of false markers from taking quadratic time
+  uint64_t damaged_bytes_ = 0;
+};
+
+}  // namespace opaline::db

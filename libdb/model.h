@@ -1,0 +1,223 @@
+// What a database holds. doc/format.md describes the bytes.
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "libutil/interner.h"
+#include "libutil/segments.h"
+
+namespace opaline::db {
+
+// No parent node, or no CPU.
+inline constexpr uint32_t kNone = UINT32_MAX;
+
+// The values of these enums are stored.
+enum class ImageKind : uint8_t { kFile, kKernel, kModule, kVdso, kAnonymous, kBpf, kMarker, kEnd };
+enum class StackMode : uint8_t { kFlat, kKernelChain, kUnwound, kEnd };
+// Why a stack ends early. It is the offset of the frame in `kCutImage` at the stack's root.
+enum class CutCause : uint8_t {
+  kStackCopy,
+  kNoTables,
+  kBadFrame,
+  kTooDeep,
+  kNoUserStack,
+  kFellBehind,
+  kMemoryLimit,
+  kNoFramePointer,
+  kEnd
+};
+
+// Markers stand where there is no code to point at.
+inline constexpr std::string_view kCutImage = "[cut]";
+inline constexpr std::string_view kDamagedImage = "[damaged]";
+inline constexpr std::string_view kMemoryLimitImage = "[memory limit]";
+inline constexpr std::string_view kOtherNamespaceImage = "[other namespace]";
+inline constexpr std::string_view kUnknownImage = "[unknown]";
+inline constexpr std::string_view kUnknownKernelImage = "[unknown kernel code]";
+inline constexpr std::string_view kUnsampledImage = "[unsampled]";
+// OProfile's names for the kernel with and without symbols.
+inline constexpr std::string_view kKernelImage = "/proc/kallsyms";
+inline constexpr std::string_view kHiddenKernelImage = "/no-vmlinux";
+
+struct Image {
+  ImageKind kind = ImageKind::kFile;
+  std::string path;                   // only a hint
+  std::string identity;               // empty if the collector could not learn it
+  std::vector<CodeSegment> segments;  // empty if the collector could not read the file
+
+  static Image marker(std::string_view name) { return {ImageKind::kMarker, std::string(name), {}, {}}; }
+  [[nodiscard]] bool is_marker(std::string_view name) const {
+    return kind == ImageKind::kMarker && path == name;
+  }
+  bool operator==(const Image&) const = default;
+  [[nodiscard]] size_t hash() const { return hash_of(path, identity); }
+};
+
+struct Thread {
+  uint32_t pid = 0;
+  uint32_t tid = 0;
+  std::string name;
+  std::string application;  // the program's path, or the name of a kernel thread
+
+  bool operator==(const Thread&) const = default;
+  [[nodiscard]] size_t hash() const { return hash_of(pid, tid, name, application); }
+};
+
+// A caller's offset lies inside its call instruction: it is the return address less one.
+struct Frame {
+  uint32_t image = 0;
+  uint64_t offset = 0;
+
+  auto operator<=>(const Frame&) const = default;
+  [[nodiscard]] size_t hash() const { return hash_of(image, offset); }
+};
+
+// A stack is a path from a node to a root. A parent's id is below its child's.
+struct Node {
+  uint32_t parent = kNone;
+  uint32_t frame = 0;
+
+  bool operator==(const Node&) const = default;
+  [[nodiscard]] size_t hash() const { return hash_of(uint64_t{parent} << 32 | frame); }
+};
+static_assert(sizeof(Node) == 8);
+
+// A later symbol at the same place replaces an earlier one. An empty name withdraws it.
+struct Symbol {
+  uint32_t image = 0;
+  uint64_t offset = 0;
+  uint64_t size = 0;
+  std::string name;
+
+  bool operator==(const Symbol&) const = default;
+};
+
+struct CountKey {
+  uint32_t thread = 0;
+  uint32_t cpu = kNone;
+  uint32_t node = 0;
+
+  auto operator<=>(const CountKey&) const = default;
+  [[nodiscard]] size_t hash() const { return hash_of(uint64_t{thread} << 32 | node, cpu); }
+};
+
+struct Amount {
+  uint64_t samples = 0;
+  uint64_t weight = 0;  // the sum of the periods where they vary, else 0
+
+  Amount& operator+=(const Amount& other) {
+    samples += other.samples;
+    weight += other.weight;
+    return *this;
+  }
+  bool operator==(const Amount&) const = default;
+};
+
+struct Count {
+  CountKey key;
+  Amount amount;
+
+  bool operator==(const Count&) const = default;
+};
+
+struct Statistics {
+  uint64_t lost_buffer_full = 0;  // samples
+  uint64_t lost_by_hardware = 0;  // samples
+  uint64_t throttles = 0;
+  uint64_t mapping_gaps = 0;
+  // These two give the achieved rate, and are known only in a run's last slice.
+  uint64_t running_ns = 0;  // how long the event was on a CPU
+  uint64_t taken = 0;       // the samples that the kernel took in that time, kept or lost
+
+  [[nodiscard]] uint64_t lost() const { return lost_buffer_full + lost_by_hardware; }
+  Statistics& operator+=(const Statistics& other);
+  bool operator==(const Statistics&) const = default;
+};
+
+// In stored order.
+inline constexpr std::array kStatisticsFields = {&Statistics::lost_buffer_full, &Statistics::lost_by_hardware,
+                                                 &Statistics::throttles,        &Statistics::mapping_gaps,
+                                                 &Statistics::running_ns,       &Statistics::taken};
+
+inline Statistics& Statistics::operator+=(const Statistics& other) {
+  for (const auto field : kStatisticsFields) this->*field += other.*field;
+  return *this;
+}
+
+struct Tables {
+  std::vector<Image> images;
+  std::vector<Thread> threads;
+  std::vector<Frame> frames;
+  std::vector<Node> nodes;
+  std::vector<Symbol> symbols;
+
+  bool operator==(const Tables&) const = default;
+};
+
+struct TimeSpan {
+  int64_t begin = 0;  // monotonic nanoseconds
+  int64_t end = 0;
+  int64_t wall_end = 0;  // the wall clock at `end`
+
+  bool operator==(const TimeSpan&) const = default;
+};
+
+// One event's samples over a span of time.
+struct Slice {
+  TimeSpan time;
+  Tables tables;
+  std::vector<Count> counts;
+  Statistics statistics;
+  std::vector<std::string> notes;  // for the reader of a report
+  bool ends_run = false;
+
+  [[nodiscard]] uint64_t samples() const {
+    uint64_t total = 0;
+    for (const Count& count : counts) total += count.amount.samples;
+    return total;
+  }
+  bool operator==(const Slice&) const = default;
+};
+
+struct Event {
+  std::string name;
+  std::string description;
+  uint64_t period = 0;               // events per sample; 0 where it varies
+  uint64_t frequency = 0;            // samples a second in force; 0 if a period was chosen
+  uint64_t requested_frequency = 0;  // higher than `frequency` if the kernel's limit was lower
+  uint64_t unit_mask = 0;
+  bool counts_nanoseconds = false;
+  bool kernel = true;
+  bool user = true;
+
+  bool operator==(const Event&) const = default;
+};
+
+struct Machine {
+  std::string host;
+  std::string architecture;
+  std::string cpu;
+  std::string kernel_release;
+  uint64_t cpu_count = 0;
+
+  bool operator==(const Machine&) const = default;
+};
+
+// One event of one recording. Every segment starts with it.
+struct Run {
+  uint64_t id = 0;  // random, and different for each event
+  Event event;
+  Machine machine;
+  std::string target;  // the command, or words such as "all processes"
+  StackMode stacks = StackMode::kFlat;
+  bool separate_threads = false;  // whether reports show a column per thread by default
+
+  bool operator==(const Run&) const = default;
+};
+
+}  // namespace opaline::db

@@ -1,0 +1,124 @@
+#include "libdb/segment_tables.h"
+
+#include <algorithm>
+#include <tuple>
+
+namespace opaline::db {
+namespace {
+
+template <typename T>
+std::vector<uint32_t> add_all(Interner<T>& table, const std::vector<T>& values) {
+  std::vector<uint32_t> ids;
+  ids.reserve(values.size());
+  for (const T& value : values) ids.push_back(table.intern(value));
+  return ids;
+}
+
+template <typename T>
+std::vector<T> entries_from(const Interner<T>& table, uint32_t first_id) {
+  return {table.values().begin() + static_cast<ptrdiff_t>(first_id), table.values().end()};
+}
+
+}  // namespace
+
+std::vector<uint32_t> SegmentTables::add_frames(const std::vector<Frame>& frames,
+                                                const std::vector<uint32_t>& image_ids) {
+  std::vector<uint32_t> ids(frames.size());
+  std::vector<std::pair<Frame, uint32_t>> fresh;
+  for (uint32_t i = 0; i < frames.size(); ++i) {
+    const Frame frame{image_ids[frames[i].image], frames[i].offset};
+    if (const auto id = frames_.find(frame)) {
+      ids[i] = *id;
+    } else {
+      fresh.emplace_back(frame, i);
+    }
+  }
+  std::ranges::sort(fresh);
+  for (const auto& [frame, index] : fresh) ids[index] = frames_.intern(frame);
+  return ids;
+}
+
+std::vector<uint32_t> SegmentTables::add_nodes(const std::vector<Node>& nodes,
+                                               const std::vector<uint32_t>& frame_ids) {
+  struct Fresh {
+    uint64_t order;  // the parent's id plus one, then the frame
+    uint32_t index;
+  };
+  std::vector<uint32_t> ids(nodes.size(), kNone);
+  const auto translated = [&](uint32_t index) {
+    const Node& node = nodes[index];
+    return Node{node.parent == kNone ? kNone : ids[node.parent], frame_ids[node.frame]};
+  };
+
+  // New nodes form subtrees that hang from old ones.
+  std::vector<Fresh> tops;
+  std::vector<uint32_t> first_child(nodes.size(), kNone);
+  std::vector<uint32_t> next_sibling(nodes.size(), kNone);
+  for (uint32_t i = 0; i < nodes.size(); ++i) {
+    const Node node = translated(i);
+    if (nodes[i].parent != kNone && node.parent == kNone) {
+      next_sibling[i] = std::exchange(first_child[nodes[i].parent], i);
+    } else if (const auto id = nodes_.find(node)) {
+      ids[i] = *id;
+    } else {
+      tops.push_back({uint64_t{node.parent + 1} << 32 | node.frame, i});
+    }
+  }
+
+  // Depth first, with siblings in frame order.
+  std::vector<Fresh>& pending = tops;
+  std::ranges::sort(pending, std::greater(), &Fresh::order);
+  while (!pending.empty()) {
+    const uint32_t index = pending.back().index;
+    pending.pop_back();
+    ids[index] = nodes_.intern(translated(index));
+    const auto siblings = static_cast<ptrdiff_t>(pending.size());
+    for (uint32_t child = first_child[index]; child != kNone; child = next_sibling[child]) {
+      pending.push_back({frame_ids[nodes[child].frame], child});
+    }
+    std::ranges::sort(pending.begin() + siblings, pending.end(), std::greater(), &Fresh::order);
+  }
+  return ids;
+}
+
+std::vector<Symbol> SegmentTables::new_symbols(const std::vector<Symbol>& symbols,
+                                               const std::vector<uint32_t>& image_ids) {
+  std::vector<Symbol> fresh;
+  for (const Symbol& symbol : symbols) {
+    const uint32_t image = image_ids[symbol.image];
+    const size_t hash = hash_of(symbol.name, symbol.size);
+    if (std::exchange(symbol_hashes_[{image, symbol.offset}], hash) == hash) continue;
+    fresh.push_back({image, symbol.offset, symbol.size, symbol.name});
+  }
+  std::ranges::stable_sort(fresh, {}, [](const Symbol& symbol) {
+    return Frame{symbol.image, symbol.offset};
+  });
+  return fresh;
+}
+
+Block SegmentTables::extend(const Slice& slice) {
+  const TableSizes first{images_.size(), threads_.size(), frames_.size(), nodes_.size()};
+  const auto image_ids = add_all(images_, slice.tables.images);
+  const auto thread_ids = add_all(threads_, slice.tables.threads);
+  const auto node_ids = add_nodes(slice.tables.nodes, add_frames(slice.tables.frames, image_ids));
+
+  std::vector<Count> counts = slice.counts;
+  for (Count& count : counts)
+    count.key = {thread_ids[count.key.thread], count.key.cpu, node_ids[count.key.node]};
+  std::ranges::sort(counts, {}, &Count::key);
+
+  Tables added{entries_from(images_, first.images), entries_from(threads_, first.threads),
+               entries_from(frames_, first.frames), entries_from(nodes_, first.nodes),
+               new_symbols(slice.tables.symbols, image_ids)};
+  return {{},
+          first,
+          {slice.time, std::move(added), std::move(counts), slice.statistics, slice.notes, slice.ends_run}};
+}
+
+size_t SegmentTables::memory() const {
+  constexpr size_t kTypicalText = 64;
+  return images_.memory() + threads_.memory() + frames_.memory() + nodes_.memory() +
+         (images_.size() * size_t{3} + threads_.size()) * kTypicalText + symbol_hashes_.bucket_count() * 32;
+}
+
+}  // namespace opaline::db

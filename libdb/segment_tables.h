@@ -1,0 +1,29 @@
+#pragma once
+
+#include <vector>
+
+#include "libdb/block.h"
+
+namespace opaline::db {
+
+// What one segment has stored so far. It turns a slice that stands alone into a block that adds only what
+// is new, numbered in the order that compresses best.
+class SegmentTables {
+ public:
+  Block extend(const Slice& slice);
+  [[nodiscard]] size_t memory() const;
+
+ private:
+  // Each maps the slice's ids to the segment's.
+  std::vector<uint32_t> add_frames(const std::vector<Frame>& frames, const std::vector<uint32_t>& image_ids);
+  std::vector<uint32_t> add_nodes(const std::vector<Node>& nodes, const std::vector<uint32_t>& frame_ids);
+  std::vector<Symbol> new_symbols(const std::vector<Symbol>& symbols, const std::vector<uint32_t>& image_ids);
+
+  Interner<Image> images_;
+  Interner<Thread> threads_;
+  Interner<Frame> frames_;
+  Interner<Node> nodes_;
+  HashMap<Frame, size_t> symbol_hashes_;
+};
+
+}  // namespace opaline::db

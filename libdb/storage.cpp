@@ -1,0 +1,163 @@
+#include "libdb/storage.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <csetjmp>
+#include <csignal>
+#include <cstring>
+#include <tuple>
+
+#include "libutil/error.h"
+#include "libutil/file.h"
+
+namespace opaline::db {
+namespace {
+
+bool file_system_is(const std::string& directory, std::initializer_list<uint32_t> types) {
+  struct statfs status {};
+  return statfs(directory.c_str(), &status) == 0 &&
+         std::ranges::count(types, static_cast<uint32_t>(status.f_type)) != 0;
+}
+
+thread_local sigjmp_buf* bus_error_exit = nullptr;
+
+// A store to a mapped file raises SIGBUS if the disk has failed, or if someone has cut the file.
+bool copy_to_mapping(char* destination, std::string_view bytes) {
+  struct sigaction action {};
+  action.sa_handler = [](int signal) {
+    if (bus_error_exit != nullptr) siglongjmp(*bus_error_exit, 1);
+    std::ignore = std::signal(signal, SIG_DFL);
+  };
+  sigaction(SIGBUS, &action, nullptr);
+  sigjmp_buf exit;
+  if (sigsetjmp(exit, 1) != 0) {
+    bus_error_exit = nullptr;
+    return false;
+  }
+  bus_error_exit = &exit;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  std::memcpy(destination, bytes.data(), bytes.size());
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  bus_error_exit = nullptr;
+  return true;
+}
+
+class PlainAppender : public Appender {
+ public:
+  explicit PlainAppender(UniqueFd fd) : fd_(std::move(fd)) {}
+
+  void append(std::string_view bytes) override {
+    if (lseek(fd_.get(), static_cast<off_t>(size_), SEEK_SET) < 0 || !write_all(fd_.get(), bytes)) {
+      throw file_error("write failed", errno);
+    }
+    size_ += bytes.size();
+  }
+
+  void sync() override {
+    // EINVAL means that this file system has nothing to sync.
+    if (fdatasync(fd_.get()) != 0 && errno != EINVAL) throw file_error("sync failed", errno);
+    struct stat status {};
+    if (fstat(fd_.get(), &status) != 0) throw file_error("sync failed", errno);
+    if (status.st_nlink == 0 || static_cast<uint64_t>(status.st_size) < size_) {
+      throw Error("sync failed", "another program deleted or cut the file, with the samples saved so far",
+                  "leave the session alone while it records");
+    }
+  }
+
+ protected:
+  UniqueFd fd_;
+  uint64_t size_ = 0;
+};
+
+class MappedAppender : public PlainAppender {
+ public:
+  using PlainAppender::PlainAppender;
+  MappedAppender(const MappedAppender&) = delete;
+  MappedAppender& operator=(const MappedAppender&) = delete;
+  ~MappedAppender() override { trim(); }
+
+  void append(std::string_view bytes) override {
+    if (!refused_ && size_ + bytes.size() > reserved_ && !move_window(bytes.size())) {
+      trim();
+      refused_ = true;
+    }
+    if (refused_) return PlainAppender::append(bytes);
+    if (!copy_to_mapping(&window_.bytes()[size_ - window_start_], bytes))
+      throw file_error("write failed", EIO);
+    size_ += bytes.size();
+  }
+
+  void sync() override {
+    if (window_ && msync(window_.bytes().data(), window_.bytes().size(), MS_SYNC) != 0) {
+      throw file_error("sync failed", errno);
+    }
+    PlainAppender::sync();
+  }
+
+ private:
+  static constexpr uint64_t kStep = 64 << 10;  // a multiple of every page size
+
+  // Real fallocate only: the C library's imitation reserves nothing on UBIFS.
+  bool move_window(size_t needed) {
+    const uint64_t end = (size_ + needed + kStep - 1) / kStep * kStep;
+    reserved_ = end;
+    window_start_ = size_ / kStep * kStep;
+    if (fallocate(fd_.get(), FALLOC_FL_KEEP_SIZE, static_cast<off_t>(size_),
+                  static_cast<off_t>(end - size_)) != 0 ||
+        ftruncate(fd_.get(), static_cast<off_t>(end)) != 0) {
+      return false;
+    }
+    window_ = SharedMapping(fd_.get(), window_start_, end - window_start_, PROT_READ | PROT_WRITE);
+    return static_cast<bool>(window_);
+  }
+
+  // A failure only leaves zeros, which readers take for the end.
+  void trim() {
+    window_ = {};
+    if (std::exchange(reserved_, 0) > size_) std::ignore = ftruncate(fd_.get(), static_cast<off_t>(size_));
+  }
+
+  SharedMapping window_;
+  uint64_t window_start_ = 0;
+  uint64_t reserved_ = 0;
+  bool refused_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Appender> create_segment_file(const std::string& directory, const std::string& name,
+                                              Backend backend) {
+  UniqueFd fd(open((directory + "/" + name).c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!fd) throw file_error("cannot create a file", errno);
+  // Copy-on-write file systems need new space for each write, whatever was reserved.
+  if (backend == Backend::kMapped ||
+      (backend == Backend::kAutomatic &&
+       file_system_is(directory, {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, TMPFS_MAGIC}))) {
+    return std::make_unique<MappedAppender>(std::move(fd));
+  }
+  return std::make_unique<PlainAppender>(std::move(fd));
+}
+
+bool is_local_file_system(const std::string& directory) {
+  constexpr uint32_t kUbifs = 0x24051905;
+  constexpr uint32_t kZfs = 0x2fc12fc1;
+  return file_system_is(directory, {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, TMPFS_MAGIC, RAMFS_MAGIC,
+                                    BTRFS_SUPER_MAGIC, F2FS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC,
+                                    MSDOS_SUPER_MAGIC, JFFS2_SUPER_MAGIC, kUbifs, kZfs});
+}
+
+void sync_directory(const std::string& directory) {
+  const UniqueFd fd(open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (fd && fsync(fd.get()) != 0 && errno != EINVAL && errno != ENOSYS && errno != EOPNOTSUPP) {
+    throw file_error("sync failed", errno);
+  }
+}
+
+}  // namespace opaline::db

@@ -1,0 +1,44 @@
+// Where segments go. Every call throws Error on failure, and none raises a signal.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace opaline::db {
+
+// A new file that only grows. After a failure it must not be used again: NFS reports an error once, and
+// then pretends that all is well.
+class Appender {
+ public:
+  virtual ~Appender() = default;
+  virtual void append(std::string_view bytes) = 0;
+  // When this returns, all that was appended survives a power cut and shows to other NFS clients.
+  virtual void sync() = 0;
+};
+
+class Storage {
+ public:
+  virtual ~Storage() = default;
+  virtual std::unique_ptr<Appender> create(const std::string& name) = 0;
+  // Removes a file if it can. Never throws.
+  virtual void discard(const std::string& name) = 0;
+};
+
+enum class Backend : uint8_t {
+  kAutomatic,  // mapped where the file system is local and really reserves space, else plain
+  kMapped,     // through a shared mapping, until the file system refuses any step of that
+  kPlain,
+};
+
+// Creates the file `name` in `directory`. It must not exist.
+std::unique_ptr<Appender> create_segment_file(const std::string& directory, const std::string& name,
+                                              Backend backend);
+
+// False for NFS, FUSE and the like, where another host may be at work whatever the locks say.
+bool is_local_file_system(const std::string& directory);
+
+// Makes the names in a directory survive a power cut, as far as its file system can.
+void sync_directory(const std::string& directory);
+
+}  // namespace opaline::db

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "libdb/segment_tables.h"
+#include "libdb/storage.h"
+
+namespace opaline::db {
+
+// Appends one run's slices to a series of segments. Use from one thread at a time.
+class DatabaseWriter {
+ public:
+  // Creates the first segment, so that unusable storage shows before recording starts.
+  // A new segment begins when the tables need more than `memory_limit`. `storage` must outlive the writer.
+  DatabaseWriter(Storage& storage, Run run, size_t memory_limit);
+
+  // Returns once the slice is synced. After an Error, call again with the same slice: it then goes to a new
+  // segment, and counts once even if the first attempt did reach the disk.
+  void write(const Slice& slice, Compressor& compressor);
+
+  [[nodiscard]] uint64_t samples_written() const { return place_.samples_before; }
+  [[nodiscard]] uint64_t bytes_written() const { return bytes_written_; }
+
+ private:
+  void begin_segment();
+
+  Storage& storage_;
+  Run run_;
+  size_t memory_limit_;
+  std::unique_ptr<Appender> segment_;
+  std::string unused_segment_;  // the newest segment's name, until a slice is safe in it
+  SegmentTables tables_;
+  BlockPlace place_;  // of the next block
+  uint32_t segments_begun_ = 0;
+  uint64_t segment_bytes_ = 0;
+  uint64_t bytes_written_ = 0;
+};
+
+}  // namespace opaline::db
