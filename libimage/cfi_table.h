@@ -1,0 +1,33 @@
+#pragma once
+
+#include <elfutils/libdw.h>
+
+#include <memory>
+#include <optional>
+
+#include "libimage/elf_file.h"
+#include "libimage/unwind_rule.h"
+
+namespace opaline {
+
+// `.eh_frame` or `.debug_frame`, read through libdw. It holds the whole table in memory.
+class CfiTable {
+ public:
+  enum class Source : uint8_t { kEhFrame, kDebugFrame };
+
+  // The memory that the table would take; 0 if the file has none.
+  static uint64_t size_in(const ElfFile& file, Source source);
+
+  // `file` must outlive the table.
+  CfiTable(const ElfFile& file, Source source);
+
+  [[nodiscard]] std::optional<UnwindRule> rule_at(const Cpu& cpu, uint64_t address) const;
+
+ private:
+  ElfHandle elf_;
+  std::unique_ptr<Dwarf, int (*)(Dwarf*)> dwarf_{nullptr, dwarf_end};
+  std::unique_ptr<Dwarf_CFI, int (*)(Dwarf_CFI*)> owned_cfi_{nullptr, dwarf_cfi_end};
+  Dwarf_CFI* cfi_ = nullptr;
+};
+
+}  // namespace opaline

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <gelf.h>
+
+#include <bit>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "libutil/file.h"
+#include "libutil/segments.h"
+
+namespace opaline {
+
+using ElfHandle = std::unique_ptr<Elf, int (*)(Elf*)>;
+
+struct Section : GElf_Shdr {
+  std::string name;
+
+  [[nodiscard]] bool is_code() const { return (sh_flags & SHF_EXECINSTR) != 0; }
+};
+
+// The headers of an ELF file of any CPU, and reads of the rest. Any thread may use it.
+// The file is untrusted, and may shrink at any time: it is read, never mapped.
+class ElfFile {
+ public:
+  using Pointer = std::shared_ptr<const ElfFile>;
+
+  // Each gives null for anything but a sound ELF file.
+  static Pointer open(const std::string& path);
+  static Pointer adopt(UniqueFd fd, std::string path);
+  static Pointer from_bytes(std::string bytes, std::string path);
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] int fd() const { return fd_.get(); }
+  [[nodiscard]] uint64_t size() const { return size_; }
+  [[nodiscard]] const GElf_Ehdr& header() const { return header_; }
+  [[nodiscard]] bool is_64_bit() const { return header_.e_ident[EI_CLASS] == ELFCLASS64; }
+  [[nodiscard]] std::endian byte_order() const {
+    return header_.e_ident[EI_DATA] == ELFDATA2MSB ? std::endian::big : std::endian::little;
+  }
+
+  // In a kernel module, code sections have the addresses that the kernel gives them, counted from 0.
+  [[nodiscard]] const std::vector<Section>& sections() const { return sections_; }
+  // Null unless the section is there with content.
+  [[nodiscard]] const Section* section(std::string_view name) const;
+  [[nodiscard]] const GElf_Phdr* program_header(uint32_t type) const;
+  [[nodiscard]] const std::vector<CodeSegment>& code_segments() const { return code_segments_; }
+  // False for a separate debug file.
+  [[nodiscard]] bool has_code() const;
+
+  // The build-id in hexadecimal or, lacking one, "code-" and a hash of the code, which survives `strip`.
+  [[nodiscard]] const std::string& identity() const { return identity_; }
+  // Whether the file still holds what it held when it was opened.
+  [[nodiscard]] bool is_unchanged() const;
+
+  // Fewer bytes at the end of the file.
+  [[nodiscard]] std::string read(uint64_t offset, size_t size) const;
+  // Likewise, at a link-time address, up to the end of its segment.
+  [[nodiscard]] std::string read_address(uint64_t address, size_t size) const;
+  // Empty if the section is larger than `limit`.
+  [[nodiscard]] std::string read(const Section& section, size_t limit) const;
+  // Empty if `index` is out of range, or the string is absurdly long.
+  [[nodiscard]] std::string read_string(const Section& strings, uint64_t index) const;
+
+  // A libelf descriptor of the caller's own, which must not outlive this object.
+  [[nodiscard]] ElfHandle new_handle(Elf_Cmd command = ELF_C_READ) const;
+
+ private:
+  bool load();
+  bool load_sections(Elf* elf);
+  [[nodiscard]] bool has_modest_headers() const;
+  [[nodiscard]] std::string find_identity() const;
+
+  std::string path_;
+  UniqueFd fd_;
+  mutable std::string bytes_;  // instead of `fd_`; libelf wants them writable
+  uint64_t size_ = 0;
+  int64_t change_time_ = 0;
+  GElf_Ehdr header_{};
+  std::vector<GElf_Phdr> program_headers_;
+  std::vector<Section> sections_;
+  std::vector<CodeSegment> code_segments_;
+  std::string identity_;
+};
+
+// The build-id among ELF notes, in hexadecimal; empty if there is none.
+std::string build_id_in_notes(std::string_view notes, std::endian order, uint64_t alignment = 4);
+
+bool is_build_id(std::string_view identity);
+
+}  // namespace opaline

@@ -1,0 +1,128 @@
+#include "libimage/unwind_tables.h"
+
+#include "libimage/arm_exidx.h"
+#include "libimage/arm_leaf.h"
+#include "libimage/plt.h"
+
+namespace opaline {
+namespace {
+
+using Kind = UnwindRule::Kind;
+using std::string_view_literals::operator""sv;
+
+// Up to `before` bytes before an address and `after` bytes from it on, within its segment.
+struct CodeWindow {
+  std::string code;
+  size_t position = 0;
+};
+
+CodeWindow read_around(const ElfFile& file, uint64_t address, uint64_t before, size_t after) {
+  for (const CodeSegment& segment : file.code_segments()) {
+    if (address - segment.address >= segment.size) continue;
+    const auto position = static_cast<size_t>(std::min(before + address % 4, address - segment.address));
+    return {file.read_address(address - position, position + after), position};
+  }
+  return {};
+}
+
+// The C library's `clone` for ARM has no tables. It calls the thread's function, and then `exit`.
+bool is_arm_thread_start(const ElfFile& file, uint64_t return_address) {
+  const std::string code = file.read_address(return_address, 8);
+  return code.starts_with("\x4f\xf0\x01\x07\0\xdf"sv) || code.starts_with("\x01\x27\0\xdf"sv) ||
+         code == "\x01\x70\xa0\xe3\0\0\0\xef"sv;
+}
+
+}  // namespace
+
+UnwindTables::UnwindTables(const ImageFiles& files, uint64_t size_limit)
+    : files_(files),
+      binary_(*files.binary),
+      cpu_(find_cpu(binary_.header().e_machine)),
+      size_limit_(size_limit) {
+  rule_ids_.max_load_factor(0.75F);
+}
+
+std::optional<UnwindRule> UnwindTables::from_cfi(uint64_t address) {
+  for (const auto source : {CfiTable::Source::kEhFrame, CfiTable::Source::kDebugFrame}) {
+    const bool in_binary = source == CfiTable::Source::kEhFrame;
+    const ElfFile& file = in_binary ? binary_ : *files_.debug;
+    auto& table = tables_[static_cast<size_t>(source)];
+    if (!table) {
+      const uint64_t size = CfiTable::size_in(file, source);
+      is_over_limit_ |= size > size_limit_;
+      if (size == 0 || size > size_limit_) continue;
+      table.emplace(file, source);
+      table_memory_ += static_cast<size_t>(size + size / 4);  // libdw adds an index of what it has parsed
+    }
+    if (auto rule = table->rule_at(*cpu_, address + (in_binary ? 0 : files_.debug_bias))) return rule;
+  }
+  return std::nullopt;
+}
+
+std::optional<UnwindRule> UnwindTables::from_arm_code(uint64_t address, CodePosition position) const {
+  if (position == CodePosition::kInCall) {
+    if (is_arm_thread_start(binary_, address + 1)) return UnwindRule{Kind::kOutermost};
+    return exidx_rule_at(binary_, address);
+  }
+  if (is_before_plt_jump(binary_, address)) return entry_rule(*cpu_);
+  const CodeWindow window = read_around(binary_, address, 512, 512);
+  return arm_leaf_rule(window.code, window.position, exidx_rule_at(binary_, address));
+}
+
+bool UnwindTables::is_signal_return(uint64_t address, CodePosition position) const {
+  const std::string_view expected = cpu_->signal_return.code;
+  if (expected.empty()) return false;
+  if (position == CodePosition::kInCall)
+    return binary_.read_address(address + 1, expected.size()) == expected;
+  const CodeWindow window = read_around(binary_, address, expected.size(), expected.size());
+  const size_t start = window.code.rfind(expected, window.position);
+  return start != std::string::npos && window.position - start <= expected.size();
+}
+
+UnwindRule UnwindTables::without_tables(uint64_t address, CodePosition position) const {
+  constexpr uint64_t kLongestStartCode = 96;
+  constexpr uint64_t kLongestFunction = 16 << 10;
+  const uint64_t entry = binary_.header().e_entry & ~uint64_t{1};
+  const bool is_program = binary_.program_header(PT_INTERP) != nullptr ||
+                          binary_.header().e_type == ET_EXEC || binary_.section(".init_array") == nullptr;
+  if (entry != 0 && is_program && address - entry < kLongestStartCode) return {Kind::kOutermost};
+  if (position == CodePosition::kInterrupted && is_before_plt_jump(binary_, address))
+    return entry_rule(*cpu_);
+  if (cpu_->frame_setup.empty() || is_over_limit_) return {};
+
+  // In code that keeps no frame pointer, the register may still hold that of a distant caller.
+  const CodeWindow window = read_around(binary_, address, kLongestFunction, cpu_->frame_setup.size() + 1);
+  const size_t setup = window.code.rfind(cpu_->frame_setup);
+  if (setup == std::string::npos) return {};
+  if (position == CodePosition::kInCall) return frame_pointer_rule(*cpu_);
+  // Nor is it this function's in the prologue, or at the return.
+  const std::string_view next =
+      std::string_view(window.code).substr(std::min(window.position, window.code.size()));
+  const bool returns =
+      cpu_->link == kNoSlot ? next.starts_with('\xc3') : next.starts_with("\xc0\x03\x5f\xd6");
+  if (returns || (cpu_->link == kNoSlot && next.starts_with('\x55'))) return entry_rule(*cpu_);
+  return setup >= window.position ? UnwindRule() : frame_pointer_rule(*cpu_);
+}
+
+UnwindRule UnwindTables::work_out(uint64_t offset, CodePosition position) {
+  const auto address = address_of(files_.segments, offset);
+  if (!address || cpu_ == nullptr) return {};
+  std::optional<UnwindRule> rule = from_cfi(*address);
+  // Where a signal return has tables at all, only x86's restore every register.
+  const bool trusts_tables =
+      rule && (cpu_->link == kNoSlot || (rule->kind == Kind::kCall && binary_.fd() >= 0));
+  if (!trusts_tables && is_signal_return(*address, position)) return signal_return_rule(*cpu_);
+  if (!rule && cpu_->machine == EM_ARM) rule = from_arm_code(*address, position);
+  return rule ? *rule : without_tables(*address, position);
+}
+
+size_t UnwindTables::memory() const {
+  return table_memory_ + rule_ids_.bucket_count() * 24 + rules_.memory() + size_t{rules_.size()} * 96;
+}
+
+void UnwindTables::unload() {
+  for (auto& table : tables_) table.reset();
+  table_memory_ = 0;
+}
+
+}  // namespace opaline

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <optional>
+
+#include "libimage/cfi_table.h"
+#include "libimage/image_files.h"
+#include "libutil/interner.h"
+
+namespace opaline {
+
+enum class CodePosition : uint8_t {
+  kInterrupted,  // the instruction was about to run
+  kInCall,       // a return address less one
+};
+
+// An image's unwinding rules by offset. Each is worked out once, and shared by all processes.
+// Use from one thread.
+class UnwindTables {
+ public:
+  // `files` must have a binary, and outlive this object. Tables larger than `size_limit` are not read.
+  UnwindTables(const ImageFiles& files, uint64_t size_limit);
+
+  // Null for a CPU that the unwinder does not know.
+  [[nodiscard]] const Cpu* cpu() const { return cpu_; }
+
+  // The reference lasts until the next call.
+  const UnwindRule& rule_at(uint64_t offset, CodePosition position) {
+    const auto [entry, is_new] = rule_ids_.try_emplace(offset << 1 | static_cast<uint64_t>(position));
+    if (is_new) entry.value() = rules_.intern(work_out(offset, position));
+    return rules_[entry->second];
+  }
+
+  [[nodiscard]] bool is_over_limit() const { return is_over_limit_; }
+  [[nodiscard]] size_t memory() const;
+  // Frees the tables, but keeps the rules. They are read again when a new rule is needed.
+  void unload();
+
+ private:
+  UnwindRule work_out(uint64_t offset, CodePosition position);
+  std::optional<UnwindRule> from_cfi(uint64_t address);
+  [[nodiscard]] std::optional<UnwindRule> from_arm_code(uint64_t address, CodePosition position) const;
+  [[nodiscard]] UnwindRule without_tables(uint64_t address, CodePosition position) const;
+  [[nodiscard]] bool is_signal_return(uint64_t address, CodePosition position) const;
+
+  const ImageFiles& files_;
+  const ElfFile& binary_;
+  const Cpu* cpu_;
+  uint64_t size_limit_;
+  bool is_over_limit_ = false;
+  std::array<std::optional<CfiTable>, 2> tables_;  // by source
+  size_t table_memory_ = 0;
+  HashMap<uint64_t, uint32_t> rule_ids_;
+  Interner<UnwindRule> rules_;
+};
+
+}  // namespace opaline
