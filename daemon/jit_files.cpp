@@ -1,0 +1,94 @@
+#include "daemon/jit_files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "daemon/proc_files.h"
+#include "libevents/machine.h"
+#include "libutil/bytes.h"
+#include "libutil/clock.h"
+#include "libutil/text.h"
+
+namespace opaline {
+
+PerfMapFile::PerfMapFile(uint32_t pid, int64_t started)
+    : directory_(open(sformat("/proc/{}/root/tmp", pid).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)),
+      owner_(geteuid()),
+      started_(process_start_time(pid).value_or(started)) {
+  const std::string status = sformat("/proc/{}/status", pid);
+  const auto last_number = [&](std::string_view key) {
+    const std::string field = read_field(status, key);
+    return parse_number<uint32_t>(std::string_view(field).substr(field.find_last_of(" \t") + 1));
+  };
+  owner_ = last_number("Uid").value_or(owner_);
+  // In a container the process knows itself by another number.
+  path_ = sformat("{}/perf-{}.map", directory_ ? sformat("/proc/self/fd/{}", directory_.get()) : "/tmp",
+                  last_number("NSpid").value_or(pid));
+}
+
+void PerfMapFile::read_new(const JitVisit& visit) {
+  constexpr int64_t kClockGrain = 20 * kMillisecond;
+  const UniqueFd fd = open_regular_file(path_, O_NOFOLLOW);
+  struct stat status {};
+  if (!fd || fstat(fd.get(), &status) != 0) return;
+  const auto size = static_cast<uint64_t>(status.st_size);
+  // Anyone can put a file there, and an earlier process with this number may have left one.
+  if ((status.st_uid != owner_ && status.st_uid != 0) || status.st_nlink != 1 || size > kLargestPerfMap ||
+      to_nanoseconds(status.st_ctim) + kClockGrain < started_) {
+    return;
+  }
+  if (std::exchange(inode_, status.st_ino) != status.st_ino || size < size_) position_ = size_ = 0;
+  if (std::exchange(size_, size) == size || lseek(fd.get(), static_cast<off_t>(position_), SEEK_SET) < 0)
+    return;
+  uint64_t left = size - std::min(size, position_);
+  position_ += for_each_line(fd.get(), [&](std::string_view line) {
+    left -= std::min<uint64_t>(left, line.size() + 1);
+    const auto start = parse_number<uint64_t>(take_word(line), 16);
+    const auto length = parse_number<uint64_t>(take_word(line), 16);
+    const std::string_view name = trim(line);
+    if (start && length && !name.empty())
+      visit({*start, *length, 0, std::string(name.substr(0, kLongestJitName))});
+    return left > 0;
+  });
+}
+
+bool JitDumpFile::read_header() {
+  constexpr uint32_t kMagic = 0x4a695444;
+  std::string bytes(40, '\0');
+  if (read_at(fd_.get(), 0, bytes) != bytes.size()) return false;
+  ByteCursor header(bytes);
+  if (header.u32() != kMagic) return false;
+  header.u32();  // version
+  position_ = std::max<uint64_t>(header.u32(), bytes.size());
+  header.take(20);
+  has_monotonic_times_ = (header.u64() & 1) == 0;  // else they are the CPU's own counter
+  return true;
+}
+
+void JitDumpFile::read_new(const std::function<void(JitFunction, uint64_t origin)>& visit) {
+  constexpr uint32_t kLoad = 0;
+  constexpr uint32_t kMove = 1;
+  constexpr size_t kRecordHeader = 16;
+  constexpr int kMostRecordsAtOnce = 1 << 18;
+  struct stat status {};
+  if ((position_ == 0 && !read_header()) || fstat(fd_.get(), &status) != 0) return;
+  std::string buffer(64 + kLongestJitName, '\0');
+  for (int i = 0; i < kMostRecordsAtOnce; ++i) {
+    ByteCursor record({buffer.data(), read_at(fd_.get(), position_, buffer)});
+    const uint32_t kind = record.u32();
+    const uint32_t size = record.u32();
+    const auto time = record.next<int64_t>();
+    if (record.overran() || size < kRecordHeader || position_ + size > static_cast<uint64_t>(status.st_size))
+      return;
+    position_ += size;
+    record = ByteCursor(record.rest().substr(0, size - kRecordHeader));
+    record.take(16);  // process, thread and virtual address
+    const uint64_t origin = kind == kMove ? record.u64() : 0;
+    JitFunction function{record.u64(), record.u64(), has_monotonic_times_ ? time : 0, {}};
+    record.u64();  // index
+    if (kind == kLoad) function.name = record.c_string();
+    if ((kind == kLoad || kind == kMove) && !record.overran()) visit(std::move(function), origin);
+  }
+}
+
+}  // namespace opaline

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "daemon/kernel_code.h"
+
+namespace opaline {
+
+// Adds the names of the functions that a slice's frames lie in, and no others, so that a session stands
+// alone. Runs on the writer thread, and looks each function up once.
+void add_names(PendingSlice& pending, KernelCode& kernel);
+
+}  // namespace opaline

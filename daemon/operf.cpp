@@ -1,0 +1,145 @@
+// operf: records one command, some processes or the whole system.
+#include <fcntl.h>
+#include <malloc.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+#include <tuple>
+
+#include "daemon/command.h"
+#include "daemon/operf_options.h"
+#include "daemon/proc_files.h"
+#include "libdb/describe.h"
+#include "libutil/text.h"
+
+namespace opaline {
+namespace {
+
+constexpr int kRecordingFailed = 125;
+
+void notify(const std::string& message) { print_notice("operf", message); }
+
+void print_summary(const RecordingOutcome& outcome, const OperfOptions& options) {
+  const std::string& directory = options.collector.session_directory;
+  std::ignore = write_all(STDERR_FILENO, "\nProfiling done.\n");
+  uint64_t saved = 0;
+  for (const auto& [event, samples, samples_saved, statistics] : outcome.events) {
+    const uint64_t lost = statistics.lost() + samples - samples_saved;
+    notify(sformat("{} of {} ({}), {} lost", counted(samples_saved, "sample"), db::describe_rate(event),
+                   event.description, lost));
+    std::ranges::for_each(db::describe_losses(event, statistics, samples), notify);
+    if (samples > samples_saved)
+      notify(sformat("{} could not be saved, for the reason given above",
+                     counted(samples - samples_saved, "sample")));
+    saved += samples_saved;
+  }
+  std::ranges::for_each(outcome.notes, notify);
+  if (saved == 0 && outcome.is_saved) {
+    return notify(
+        "nothing was sampled: the run was too short, or too idle, for the rate; run for longer, or raise "
+        "--frequency");
+  }
+  notify(sformat(
+      "{} {} in {}; next: opreport{} {}", outcome.is_saved ? "wrote" : "wrote an incomplete profile of",
+      human_size(outcome.bytes), directory,
+      directory == CollectorOptions().session_directory ? "" : " --session-dir=" + shell_quoted(directory),
+      options.collector.sampling.stacks == db::StackMode::kFlat ? "--symbols" : "--tree"));
+}
+
+class Recording {
+ public:
+  explicit Recording(const OperfOptions& options)
+      : options_(options), collector_(std::in_place, options.collector, notify) {}
+
+  int run() {
+    collector_->prepare();
+    if (options_.delay == 0) collector_->start_sampling();
+    if (!options_.command.empty()) command_.emplace(options_.command, setup_);
+    collector_->start();
+    if (!command_) {
+      std::ignore = write_all(
+          STDOUT_FILENO, sformat("operf: Press Ctl-c or 'kill -SIGINT {}' to stop profiling\n", getpid()));
+    }
+    notify("Profiler started");
+    sample();
+    const RecordingOutcome outcome = collector_->finish([&] {
+      notify("waiting for the storage to answer; an interrupt now gives up the samples that are not saved");
+      setup_.allow_interrupts();
+    });
+    collector_.reset();
+    print_summary(outcome, options_);
+    const int status = command_ ? wait_for_command() : 0;
+    return outcome.is_saved ? status : kRecordingFailed;
+  }
+
+ private:
+  // Returns the signal's number if an interrupt came.
+  std::optional<int> wait(int fd, int64_t until) {
+    std::array<pollfd, 2> watched = {{{setup_.signal_fd(), POLLIN, 0}, {fd, POLLIN, 0}}};
+    const int64_t time = std::clamp<int64_t>(until - monotonic_now(), 0, 60 * kSecond);
+    poll(watched.data(), watched.size(), static_cast<int>((time + kMillisecond - 1) / kMillisecond));
+    if (watched[0].revents == 0) return std::nullopt;
+    const auto interrupt = setup_.take_interrupt();
+    if (interrupt && command_) command_->pass_on(*interrupt);
+    if (command_) has_target_ended_ = command_->status().has_value();
+    return interrupt ? std::optional(interrupt->signal) : std::nullopt;
+  }
+
+  void sample() {
+    const std::vector<pid_t>& pids = options_.collector.target.pids;
+    const int64_t begin = monotonic_now() + options_.delay;
+    const int64_t end = options_.duration ? begin + *options_.duration : INT64_MAX;
+    for (bool is_delayed = options_.delay != 0; monotonic_now() < end;) {
+      const int64_t next_work = collector_->next_work_time();
+      if (wait(collector_->wake_fd(), std::min(next_work, is_delayed ? begin : end)) || has_target_ended_)
+        return;
+      if (is_delayed && monotonic_now() >= begin) {
+        is_delayed = false;
+        collector_->start_sampling();
+      }
+      collector_->work();
+      if (!pids.empty() && monotonic_now() >= next_work && std::ranges::none_of(pids, is_running)) return;
+    }
+  }
+
+  int wait_for_command() {
+    constexpr int64_t kPatience = kSecond;
+    std::optional<int> interrupt;
+    bool has_explained = false;
+    for (int64_t until = monotonic_now() + kPatience; !has_target_ended_;) {
+      if (const auto signal = wait(-1, until)) {
+        interrupt = signal;
+        until = monotonic_now() + kPatience;
+      }
+      if (has_target_ended_ || monotonic_now() < until) continue;
+      if (interrupt) return 128 + *interrupt;
+      if (!std::exchange(has_explained, true)) notify("waiting for the command to end");
+      until = INT64_MAX;
+    }
+    return command_->status().value_or(kRecordingFailed);
+  }
+
+  const OperfOptions& options_;
+  ProcessSetup setup_;
+  std::optional<Collector> collector_;
+  std::optional<Command> command_;
+  bool has_target_ended_ = false;
+};
+
+}  // namespace
+}  // namespace opaline
+
+int main(int argc, char** argv) {
+#ifdef M_ARENA_MAX
+  mallopt(M_ARENA_MAX, 1);  // so that what one thread frees, the other can use
+#endif
+  // A message must never land in a session file that took the place of a closed stream.
+  for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
+    if (fcntl(fd, F_GETFD) < 0) std::ignore = open("/", O_PATH | O_CLOEXEC);
+  }
+  return opaline::run_program("operf", opaline::kRecordingFailed, [&] {
+    const auto options = opaline::parse_operf_options(argc, argv);
+    return options ? opaline::Recording(*options).run() : 0;
+  });
+}

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/collector.h"
+
+namespace opaline {
+
+struct OperfOptions {
+  CollectorOptions collector;
+  std::vector<std::string> command;
+  int64_t delay = 0;
+  std::optional<int64_t> duration;
+};
+
+// Nullopt after --help and the like. Throws Error for a bad command line.
+std::optional<OperfOptions> parse_operf_options(int argc, char** argv);
+
+}  // namespace opaline

@@ -1,0 +1,204 @@
+#include "daemon/pipeline.h"
+
+#include <algorithm>
+
+#include "daemon/proc_files.h"
+#include "libutil/clock.h"
+#include "libutil/text.h"
+
+namespace opaline {
+namespace {
+
+// The version of threads that stand for many; real ones count up from 1.
+constexpr uint64_t kUnknownThreads = uint64_t{1} << 62;
+
+// A task that has released its number, at the very end of its life, has none.
+bool is_real(uint32_t id) { return id != 0 && id != db::kNone; }
+
+}  // namespace
+
+MemoryShares::MemoryShares(size_t limit) {
+  constexpr size_t kFixed = 3 << 20;  // code, kernel names and compression
+  const size_t rest = limit - std::min(limit, kFixed);
+  rings = rest / 6;
+  unwind_tables = rest / 5 * 2;
+  slices = rest / 10;
+  // A larger table would save little disk.
+  segment_tables = std::min<size_t>(rest / 12, 4 << 20);
+  jit = rest / 12;
+}
+
+Pipeline::Pipeline(PipelineOptions options, KernelCode& kernel)
+    : options_(std::move(options)),
+      kernel_(kernel),
+      images_(options_.places, options_.memory.unwind_tables),
+      walker_(
+          images_, kernel, [this](Process& process) -> JitCode& { return jit_of(process); },
+          options_.architecture, options_.byte_order),
+      other_namespace_(is_in_pid_namespace() ? make_marker(db::kOtherNamespaceImage) : nullptr) {
+  for (const db::Event& event : options_.events) {
+    events_.push_back({SliceBuilder(options_.memory.slices / options_.events.size()),
+                       UnsampledLedger(event.period), event.period == 0});
+  }
+}
+
+void Pipeline::accept(const Record& record) {
+  if (record.pid == options_.ignored_pid && is_real(record.pid)) return;
+  std::visit([&](const auto& body) { on(record, body); }, record.body);
+}
+
+Task& Pipeline::task_of(const Record& record) {
+  if (Task* const task = processes_.find(record.pid, record.tid)) return *task;
+  if (record.pid == 0)
+    return processes_.add(0, record.tid, other_namespace_ ? other_namespace_->description.path : "[idle]");
+  if (record.pid == db::kNone) return processes_.add(record.pid, record.tid, "[exiting]");
+  if (!processes_.has_process(record.pid)) replay_process(record.pid, *this);
+  const std::string name = thread_name(record.pid, record.tid);
+  Task& task = processes_.add(record.pid, record.tid, name);
+  task.has_ended = name.empty();
+  return task;
+}
+
+JitCode& Pipeline::jit_of(Process& process) {
+  if (!process.jit) {
+    process.jit = jits_.emplace_back(
+        std::make_shared<JitCode>(process.pid, to_wall_time(process.started), options_.memory.jit));
+  }
+  process.jit->read_files(round_);
+  return *process.jit;
+}
+
+void Pipeline::on(const Record& record, const SampleRecord& sample) {
+  EventState& event = events_[record.event];
+  Task& task = task_of(record);
+  task.sampled_on(record.event, record.cpu) += sample.period;
+  event.ledger.note_period(sample.period);
+  ++event.taken;
+
+  const uint32_t cpu = options_.separate_cpus ? record.cpu : db::kNone;
+  const db::Amount amount{1, event.is_weighted ? sample.period : 0};
+  if (is_in_gap_ && is_real(record.pid)) {
+    const std::string& name = unknown_->description.path;
+    const uint32_t thread = event.slice.thread_id(kUnknownThreads + record.tid, [&] {
+      return db::Thread{record.pid, record.tid, name, name};
+    });
+    return event.slice.count(thread, cpu, walker_.walk_kernel_only(sample, *unknown_, round_), amount);
+  }
+  const auto stack = record.pid == 0 && other_namespace_
+                         ? walker_.walk_kernel_only(sample, *other_namespace_, round_)
+                         : walker_.walk(sample, *task.process,
+                                        options_.has_monotonic_times ? record.time : monotonic_now(), round_);
+  event.slice.count(event.slice.thread_id(task.version, [&] { return task.describe(); }), cpu, stack, amount);
+}
+
+void Pipeline::on(const Record& record, const MapRecord& map) {
+  if (map.is_kernel) return kernel_.on_record(record);
+  if (!is_real(record.pid)) return;
+  Process& process = *task_of(record).process;
+  const Mapping mapping{map.start, map.start + map.size, map.path.starts_with('/') ? map.offset : 0,
+                        options_.has_monotonic_times ? record.time : monotonic_now(), images_.file_of(map)};
+  // A JIT compiler maps its dump only so that profilers learn of it.
+  if (mapping.file && base_name(mapping.file->path).starts_with("jit-") &&
+      mapping.file->path.ends_with(".dump")) {
+    for (const FileRoute& route : routes_to(record.pid, mapping)) {
+      UniqueFd fd = open_regular_file(route.path);
+      if (fd && is_inode_of(fd.get(), *mapping.file)) return jit_of(process).use_dump(std::move(fd));
+    }
+  }
+  if (const Task* const task = processes_.on_map(record, mapping)) {
+    for (EventState& event : events_) event.slice.set_application(task->version, task->process->application);
+  }
+}
+
+void Pipeline::on(const Record& record, const NameRecord& name) {
+  if (!is_real(record.pid)) return;
+  if (name.cause == NameRecord::Cause::kRename) task_of(record);
+  processes_.on_name(record, name);
+}
+
+void Pipeline::on(const Record& record, const ForkRecord& fork) {
+  if (is_real(record.pid))
+    processes_.on_fork(record, is_real(fork.parent_pid) ? fork : ForkRecord{db::kNone - 1, 0});
+}
+
+void Pipeline::on(const Record& record, const ExitRecord& /*exit*/) {
+  Task* const task = is_real(record.pid) ? processes_.find(record.pid, record.tid) : nullptr;
+  if (task == nullptr) return;
+  task->has_ended = true;
+  // Java writes its map as it ends, and a container's files go with it.
+  if (task->process->jit && record.pid == record.tid) task->process->jit->read_files(0);
+}
+
+void Pipeline::on(const Record& record, const TallyRecord& tally) {
+  Task* const task = processes_.find(record.pid, record.tid);
+  if (task == nullptr) return;
+  // If a second tally comes, as can happen after an attach, it then finds nothing left.
+  const uint64_t sampled = std::exchange(task->sampled_on(record.event, record.cpu), tally.value);
+  db::Thread thread = task->describe();
+  if (is_in_gap_) thread.name = thread.application = unknown_->description.path;
+  events_[record.event].ledger.note_task(std::move(thread), tally.value, sampled);
+}
+
+void Pipeline::on(const Record& record, const LostRecord& lost) {
+  EventState& event = events_[record.event];
+  (lost.by_hardware ? event.slice.statistics().lost_by_hardware
+                    : event.slice.statistics().lost_buffer_full) += lost.count;
+  event.ledger.note_lost(lost.count);
+  event.taken += lost.count;
+}
+
+void Pipeline::on(const Record& record, const ThrottleRecord& /*throttle*/) {
+  ++events_[record.event].slice.statistics().throttles;
+}
+
+void Pipeline::on(const Record& /*record*/, const GapRecord& /*gap*/) {
+  if (std::exchange(is_in_gap_, true)) return;
+  processes_.doubt_all();
+  for (EventState& event : events_) ++event.slice.statistics().mapping_gaps;
+}
+
+void Pipeline::on(const Record& record, const KernelCodeRecord& /*code*/) { kernel_.on_record(record); }
+
+void Pipeline::end_round() {
+  ++round_;
+  images_.enforce_budget();
+}
+
+void Pipeline::add_note(const std::string& note) {
+  for (EventState& event : events_) event.slice.add_note(note);
+}
+
+bool Pipeline::wants_flush() {
+  is_urgent_ |= kernel_.take_urgency();
+  return is_urgent_ ||
+         std::ranges::any_of(events_, [](const EventState& event) { return event.slice.is_filling(); });
+}
+
+void Pipeline::collect_jit_names(int64_t now) {
+  for (const auto& jit : jits_) {
+    jit->read_files(0);
+    for (const NamedRange& name : jit->take_names(now)) {
+      for (EventState& event : events_) event.slice.add_symbol(jit->image(), name);
+    }
+  }
+  std::erase_if(jits_, [](const auto& jit) { return jit.use_count() == 1; });
+}
+
+std::vector<PendingSlice> Pipeline::take_slices(const db::TimeSpan& time) {
+  collect_jit_names(time.end);
+  std::vector<PendingSlice> slices;
+  for (EventState& event : events_) {
+    const StackFrame frame{unsampled_.get(), 0};
+    for (auto& [thread, amount] : event.ledger.settle()) {
+      event.slice.count(event.slice.add_thread(std::move(thread)), db::kNone, {&frame, 1}, amount);
+    }
+    slices.push_back(event.slice.take());
+    slices.back().slice.time = time;
+  }
+  is_urgent_ = false;
+  processes_.sweep();
+  images_.end_slice();
+  return slices;
+}
+
+}  // namespace opaline

@@ -1,0 +1,142 @@
+#include "daemon/proc_files.h"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "libutil/clock.h"
+#include "libutil/text.h"
+
+namespace opaline {
+namespace {
+
+std::string proc_path(uint32_t pid, std::string_view entry) {
+  return pid == 0 ? sformat("/proc/self/{}", entry) : sformat("/proc/{}/{}", pid, entry);
+}
+
+uint64_t hex(std::string_view text) { return parse_number<uint64_t>(text, 16).value_or(0); }
+
+// "start-end perms offset major:minor inode path"
+MapRecord parse_mapping(std::string_view line) {
+  MapRecord map{.start = hex(take_field(line, '-'))};
+  map.size = hex(take_word(line)) - map.start;
+  take_word(line);
+  map.offset = hex(take_word(line));
+  std::string_view device = take_word(line);
+  const auto major = static_cast<unsigned>(hex(take_field(device, ':')));
+  map.device = makedev(major, static_cast<unsigned>(hex(device)));
+  map.inode = parse_number<uint64_t>(take_word(line)).value_or(0);
+  map.path = line.substr(std::min(line.find_first_not_of(' '), line.size()));
+  return map;
+}
+
+// The field of /proc/PID/stat with that number in proc(5), from 3 on.
+std::string stat_field(uint32_t pid, int number) {
+  const std::string content = read_file(proc_path(pid, "stat")).value_or("");
+  std::string_view rest = std::string_view(content).substr(content.rfind(')') + 1);
+  for (int i = 3; i < number; ++i) take_word(rest);
+  return std::string(take_word(rest));
+}
+
+// On btrfs and overlayfs, `stat` gives other numbers than the kernel reports for a mapping.
+bool maps_as(int fd, const MappedFile& file) {
+  const SharedMapping trial(fd, 0, page_size(), PROT_NONE);
+  bool matches = false;
+  for_each_line(open_regular_file(proc_path(0, "maps")).get(), [&](std::string_view line) {
+    const MapRecord map = parse_mapping(line);
+    if (map.start == reinterpret_cast<uintptr_t>(trial.bytes().data()))
+      matches = map.device == file.device && map.inode == file.inode;
+    return !matches;
+  });
+  return matches;
+}
+
+}  // namespace
+
+void replay_process(uint32_t pid, RecordSink& sink) {
+  const std::string name = thread_name(pid, pid);
+  if (name.empty()) return;
+  std::vector<std::string> lines;
+  for_each_line(open_regular_file(proc_path(pid, "maps")).get(), [&](std::string_view line) {
+    if (const size_t space = line.find(' '); space + 3 < line.size() && line[space + 3] == 'x')
+      lines.emplace_back(line);
+    return true;
+  });
+  std::string program(PATH_MAX, '\0');
+  program.resize(lines.empty() ? 0
+                               : static_cast<size_t>(std::max<ssize_t>(
+                                     0, readlink(proc_path(pid, "exe").c_str(), program.data(), PATH_MAX))));
+  std::ranges::stable_partition(lines,
+                                [&](const std::string& line) { return parse_mapping(line).path == program; });
+
+  Record record{
+      .pid = pid, .tid = pid, .time = monotonic_now(), .body = NameRecord{name, NameRecord::Cause::kFound}};
+  sink.accept(record);
+  for (const std::string& line : lines) {
+    record.body = parse_mapping(line);
+    sink.accept(record);
+  }
+}
+
+std::string thread_name(uint32_t pid, uint32_t tid) {
+  std::string name = read_file(proc_path(pid, sformat("task/{}/comm", tid))).value_or("");
+  if (!name.empty()) name.pop_back();
+  return name;
+}
+
+bool is_running(uint32_t pid) {
+  const std::string state = stat_field(pid, 3);
+  return !state.empty() && (state != "Z" || stat_field(pid, 20) != "1");
+}
+
+std::optional<int64_t> process_start_time(uint32_t pid) {
+  const auto ticks = parse_number<int64_t>(stat_field(pid, 22));
+  if (!ticks) return std::nullopt;
+  return *ticks * (kSecond / sysconf(_SC_CLK_TCK)) + wall_now() - read_clock(CLOCK_BOOTTIME);
+}
+
+bool is_in_pid_namespace() {
+  constexpr ino_t kFirstNamespace = 0xeffffffc;  // PROC_PID_INIT_INO
+  struct stat status {};
+  return stat("/proc/self/ns/pid", &status) == 0 && status.st_ino != kFirstNamespace;
+}
+
+std::vector<FileRoute> routes_to(uint32_t pid, const Mapping& mapping) {
+  const MappedFile& file = *mapping.file;
+  std::vector<FileRoute> routes;
+  // With nothing to check them against, these could lead to the process's next program.
+  if (file.inode != 0 || !file.build_id.empty()) {
+    routes.push_back({proc_path(pid, sformat("map_files/{:x}-{:x}", mapping.start, mapping.end)), true});
+  }
+  routes.push_back({proc_path(pid, "root" + file.path), false});
+  routes.push_back({file.path, false});
+  if (file.inode != 0 || !file.build_id.empty()) routes.push_back({proc_path(pid, "exe"), true});
+  return routes;
+}
+
+bool is_inode_of(int fd, const MappedFile& file) {
+  struct stat status {};
+  return file.inode == 0 ||
+         (fstat(fd, &status) == 0 && status.st_ino == file.inode && status.st_dev == file.device) ||
+         maps_as(fd, file);
+}
+
+bool is_file_of(int fd, const Mapping& mapping, const FileRoute& route) {
+  struct stat status {};
+  if (!is_inode_of(fd, *mapping.file) || fstat(fd, &status) != 0) return false;
+  // A time in the future comes from another clock, as on a board that boots in 1970.
+  const int64_t changed =
+      to_nanoseconds(route.is_mapped_file || status.st_nlink == 0 ? status.st_mtim : status.st_ctim);
+  return changed <= to_wall_time(mapping.time) || changed > wall_now();
+}
+
+std::string read_process_memory(uint32_t pid, uint64_t address, size_t size) {
+  std::string bytes(size, '\0');
+  bytes.resize(read_at(open_regular_file(proc_path(pid, "mem")).get(), address, bytes));
+  return bytes;
+}
+
+}  // namespace opaline

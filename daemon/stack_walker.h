@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "daemon/image_registry.h"
+#include "daemon/kernel_code.h"
+#include "daemon/process_table.h"
+
+namespace opaline {
+
+inline constexpr size_t kDeepestStack = 1024;
+
+// Turns a sample into frames, innermost first: the kernel's, then the program's. A stack that ends early
+// gets a `[cut]` root that says why; a caller is never guessed. Use from the draining thread.
+class StackWalker {
+ public:
+  using JitOf = std::function<JitCode&(Process&)>;
+
+  StackWalker(ImageRegistry& images, KernelCode& kernel, JitOf jit_of, std::string architecture,
+              std::endian order)
+      : images_(images),
+        kernel_(kernel),
+        jit_of_(std::move(jit_of)),
+        architecture_(std::move(architecture)),
+        order_(order) {}
+
+  // The frames last until the next call. `round` is the number of the drain.
+  std::span<const StackFrame> walk(const SampleRecord& sample, Process& process, int64_t time,
+                                   uint64_t round);
+  // For a process whose mappings cannot be known: `marker` stands for all its frames.
+  std::span<const StackFrame> walk_kernel_only(const SampleRecord& sample, CodeImage& marker, uint64_t round);
+
+ private:
+  void add_kernel_frames(const SampleRecord& sample, uint64_t round);
+  void follow_chain(const SampleRecord& sample);
+  void unwind(const SampleRecord& sample, const Cpu& cpu);
+  // Null if nothing is mapped there.
+  Mapping* add_user_frame(uint64_t address);
+  const UnwindRule& rule_for_last_frame(const Mapping& mapping, const Cpu& cpu, CodePosition position);
+  [[nodiscard]] db::CutCause cause_of(StepResult result, const SampleRecord& sample) const;
+  void cut(db::CutCause cause) { frames_.push_back({cut_.get(), static_cast<uint64_t>(cause)}); }
+  const Cpu* cpu_for(uint8_t word_size);
+
+  ImageRegistry& images_;
+  KernelCode& kernel_;
+  JitOf jit_of_;
+  std::string architecture_;
+  std::endian order_;
+  ImagePointer cut_ = make_marker(db::kCutImage);
+  ImagePointer unknown_ = make_marker(db::kUnknownImage);
+  std::vector<StackFrame> frames_;
+  const Cpu* cpu_ = nullptr;
+  UnwindRule frame_pointer_rule_;
+  const UnwindRule no_rule_;
+
+  // For one walk.
+  Process* process_ = nullptr;
+  Mapping* last_mapping_ = nullptr;
+  int64_t time_ = 0;
+};
+
+}  // namespace opaline

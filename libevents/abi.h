@@ -1,0 +1,16 @@
+// The kernel's perf_event interface. It comes from libpfm4, whose copy does not depend on the age of an
+// SDK's kernel headers.
+#pragma once
+
+#include <perfmon/perf_event.h>
+
+#include <cstdint>
+
+namespace opaline {
+
+// Newer than libpfm4's copy.
+inline constexpr uint64_t kFormatLost = 1U << 4;
+inline constexpr uint16_t kMiscBuildId = 1U << 14;
+inline constexpr uint16_t kMiscModeMask = 7;  // with the modes of guests
+
+}  // namespace opaline

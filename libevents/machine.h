@@ -1,0 +1,29 @@
+// What /proc and /sys say about this machine.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "libdb/model.h"
+
+namespace opaline {
+
+// A list such as "0,2-3", sorted. Nullopt if it is malformed.
+std::optional<std::vector<int>> parse_cpu_list(std::string_view text);
+
+std::vector<int> online_cpus();
+// Those that are offline too.
+std::vector<int> present_cpus();
+
+// The numbered entries of a directory in /proc.
+std::vector<pid_t> list_tasks(const std::string& directory);
+
+// The value of `key` in a file of "key: value" lines; empty if there is none.
+std::string read_field(const std::string& path, std::string_view key);
+
+db::Machine describe_machine();
+
+}  // namespace opaline

@@ -1,0 +1,124 @@
+#include "libevents/perf_event.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include <cerrno>
+#include <ctime>
+#include <tuple>
+
+#include "libutil/text.h"
+
+namespace opaline {
+namespace {
+
+Error explain_refusal(int code, const std::string& failure, const EventScope& scope) {
+  const std::string setting = read_setting("/proc/sys/kernel/perf_event_paranoid");
+  const int paranoid = parse_number<int>(setting).value_or(0);
+  const int needed = scope.task == -1 ? 0 : 2;
+  if (code != EACCES && prctl(PR_GET_SECCOMP) > 0) {
+    return {failure, "a seccomp filter denies perf_event_open",
+            "allow that call in the container's or service's profile (with Docker: --cap-add PERFMON)"};
+  }
+  if (code == ENOSYS)
+    return {failure, "this kernel has no perf_event_open", "build it with CONFIG_PERF_EVENTS=y"};
+  if (paranoid > needed) {
+    return {
+        failure, sformat("kernel.perf_event_paranoid is {}, and this needs {} or less", paranoid, needed),
+        sformat("run as root or with CAP_PERFMON, or set 'sysctl kernel.perf_event_paranoid={}'", needed)};
+  }
+  if (scope.task > 0)
+    return {failure, "it belongs to another user, or is protected", "run as its owner or as root"};
+  return {failure, describe_errno(code),
+          "check the security policy (SELinux, AppArmor or lockdown) for perf_event"};
+}
+
+}  // namespace
+
+UniqueFd open_perf_event(perf_event_attr attr, const EventScope& scope) {
+  attr.size = sizeof(attr);
+  const bool by_cgroup = scope.cgroup_fd >= 0;
+  UniqueFd fd(perf_event_open(&attr, by_cgroup ? scope.cgroup_fd : scope.task, scope.cpu, -1,
+                              by_cgroup ? PERF_FLAG_PID_CGROUP : 0));
+  // Not by a flag, which needs Linux 3.14. The only fork happens on this thread.
+  if (fd) fcntl(fd.get(), F_SETFD, FD_CLOEXEC);
+  return fd;
+}
+
+Error explain_open_failure(int code, const std::string& event, const EventScope& scope) {
+  const std::string failure = scope.task == -1 ? "cannot profile the whole system"
+                              : scope.task > 0 ? sformat("cannot profile task {}", scope.task)
+                                               : "cannot profile";
+  switch (code) {
+    case EACCES:
+    case EPERM:
+    case ENOSYS:
+      return explain_refusal(code, failure, scope);
+    case EMFILE: {
+      rlimit limit{};
+      getrlimit(RLIMIT_NOFILE, &limit);
+      return {failure,
+              sformat("each thread needs descriptors for each event and CPU, and their hard limit is {}",
+                      limit.rlim_max),
+              "raise it (ulimit -Hn), or use --system-wide"};
+    }
+    case EBUSY:
+      return {failure, sformat("another program holds the counter for {}", event),
+              "stop it, or use -e cpu-clock"};
+    case EBADF:
+      return {failure, "that directory is not a cgroup with the perf_event controller",
+              "give one in the cgroup2 tree"};
+    case ENOENT:
+    case ENODEV:
+    case EOPNOTSUPP:
+    case EINVAL:
+      return {"cannot sample " + event,
+              sformat("this machine has no counter that can ({})", describe_errno(code)),
+              "use -e cpu-clock, which needs none; a virtual machine may have to be given a PMU"};
+    default:
+      return {failure, describe_errno(code)};
+  }
+}
+
+void apply_common_settings(perf_event_attr& attr, KernelLevel level) {
+  attr.disabled = 1;
+  attr.sample_id_all = 1;
+  attr.sample_type |= PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
+  attr.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING | (level >= KernelLevel::kLostCounts ? kFormatLost : 0);
+  if (level >= KernelLevel::kClockChoice) {
+    attr.use_clockid = 1;
+    attr.clockid = CLOCK_MONOTONIC;
+  }
+}
+
+perf_event_attr tracking_attr(KernelLevel level) {
+  perf_event_attr attr{};
+  attr.type = PERF_TYPE_SOFTWARE;
+  attr.config = level >= KernelLevel::kMappingInodes ? PERF_COUNT_SW_DUMMY : PERF_COUNT_SW_CPU_CLOCK;
+  attr.exclude_kernel = attr.exclude_hv = 1;
+  attr.mmap = attr.comm = attr.task = 1;
+  attr.mmap2 = attr.comm_exec = level >= KernelLevel::kMappingInodes;
+  attr.ksymbol = level >= KernelLevel::kKernelSymbols;
+  attr.build_id = level >= KernelLevel::kBuildIds;
+  apply_common_settings(attr, level);
+  return attr;
+}
+
+KernelLevel probe_kernel_level(const EventScope& scope) {
+  for (auto level = KernelLevel::kLostCounts;;
+       level = static_cast<KernelLevel>(static_cast<int>(level) - 1)) {
+    if (open_perf_event(tracking_attr(level), scope)) return level;
+    const bool is_too_new = errno == EINVAL || errno == E2BIG || errno == ENOENT;
+    if (!is_too_new || level == KernelLevel::kBase) throw explain_open_failure(errno, "cpu-clock", scope);
+  }
+}
+
+EventReading read_event(int fd) {
+  EventReading reading;
+  // An event that has failed gives nothing, which leaves zeros.
+  std::ignore = read(fd, &reading, sizeof(reading));
+  return reading;
+}
+
+}  // namespace opaline

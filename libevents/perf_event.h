@@ -1,0 +1,55 @@
+// perf_event_open, on kernels from 3.10 on.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+#include "libevents/abi.h"
+#include "libutil/error.h"
+#include "libutil/file.h"
+
+namespace opaline {
+
+// What an event watches. -1 means all.
+struct EventScope {
+  pid_t task = 0;
+  int cpu = -1;
+  int cgroup_fd = -1;
+};
+
+// Empty, with `errno` set, on failure.
+UniqueFd open_perf_event(perf_event_attr attr, const EventScope& scope);
+
+// Names the obstacle behind a failure of `open_perf_event`. `event` is the name of what was asked for.
+Error explain_open_failure(int code, const std::string& event, const EventScope& scope);
+
+// Each includes those before it.
+enum class KernelLevel : uint8_t {
+  kBase,           // 3.10
+  kMappingInodes,  // 3.16; also dummy events, and a flag for exec
+  kClockChoice,    // 4.1
+  kKernelSymbols,  // 5.1
+  kBuildIds,       // 5.12
+  kLostCounts,     // 6.0
+};
+
+// Asks the kernel itself, since vendors backport. Throws Error if it allows no event in `scope`.
+KernelLevel probe_kernel_level(const EventScope& scope);
+
+// Sets what all events of a recording must agree on.
+void apply_common_settings(perf_event_attr& attr, KernelLevel level);
+
+// An event that counts nothing, and reports mappings and tasks.
+perf_event_attr tracking_attr(KernelLevel level);
+
+struct EventReading {
+  uint64_t value = 0;
+  uint64_t running_ns = 0;
+  uint64_t lost = 0;  // 0 before kLostCounts
+};
+
+// For an event with the common settings.
+EventReading read_event(int fd);
+
+}  // namespace opaline

@@ -1,0 +1,183 @@
+#include "libevents/records.h"
+
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+
+namespace opaline {
+namespace {
+
+constexpr uint64_t kTrailerFields = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID |
+                                    PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER;
+
+// A count that is too large for any record overruns the cursor, and cannot overflow.
+void skip_words(ByteCursor& cursor, uint64_t count, uint64_t words_each = 1) {
+  cursor.take(std::min<uint64_t>(count, UINT32_MAX) * words_each * 8);
+}
+
+std::span<const uint64_t> take_words(ByteCursor& cursor, uint64_t count, std::vector<uint64_t>& words) {
+  words.clear();
+  while (count-- > 0 && !cursor.overran()) words.push_back(cursor.u64());
+  return words;
+}
+
+CpuMode mode_of(uint16_t misc) {
+  const int mode = misc & kMiscModeMask;
+  return mode == PERF_EVENT_MISC_USER     ? CpuMode::kUser
+         : mode == PERF_EVENT_MISC_KERNEL ? CpuMode::kKernel
+                                          : CpuMode::kOther;
+}
+
+void decode_task(ByteCursor& cursor, Record& record) {
+  record.pid = cursor.u32();
+  record.tid = cursor.u32();
+}
+
+MapRecord decode_map(ByteCursor& cursor, uint32_t type, uint16_t misc) {
+  MapRecord map{.start = cursor.u64(),
+                .size = cursor.u64(),
+                .offset = cursor.u64(),
+                .is_kernel = mode_of(misc) == CpuMode::kKernel};
+  if (type == PERF_RECORD_MMAP2) {
+    if ((misc & kMiscBuildId) != 0) {
+      const auto size = cursor.next<uint8_t>();
+      cursor.take(3);
+      map.build_id = cursor.take(20).substr(0, size);
+    } else {
+      const uint32_t major = cursor.u32();
+      const uint32_t minor = cursor.u32();
+      map.device = makedev(major, minor);
+      map.inode = cursor.u64();
+      cursor.u64();  // generation
+    }
+    cursor.u64();  // protection and flags
+  }
+  map.path = cursor.c_string();
+  return map;
+}
+
+}  // namespace
+
+void RecordDecoder::decode_identity(ByteCursor& cursor, Record& record, bool is_sample) const {
+  if (has(PERF_SAMPLE_TID)) decode_task(cursor, record);
+  if (has(PERF_SAMPLE_TIME)) record.time = cursor.next<int64_t>();
+  if (is_sample && has(PERF_SAMPLE_ADDR)) cursor.u64();
+  if (has(PERF_SAMPLE_ID)) record.id = cursor.u64();
+  if (has(PERF_SAMPLE_STREAM_ID)) cursor.u64();
+  if (has(PERF_SAMPLE_CPU)) {
+    record.cpu = cursor.u32();
+    cursor.u32();
+  }
+}
+
+void RecordDecoder::skip_counts(ByteCursor& cursor) const {
+  const auto words = [&](uint64_t fields) {
+    return static_cast<uint64_t>(std::popcount(attr_.read_format & fields));
+  };
+  const uint64_t members = (attr_.read_format & PERF_FORMAT_GROUP) != 0 ? cursor.u64() : 1;
+  skip_words(cursor, words(PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING));
+  skip_words(cursor, members, 1 + words(PERF_FORMAT_ID | kFormatLost));
+}
+
+void RecordDecoder::decode_sample(ByteCursor& cursor, uint16_t misc, Record& record) {
+  SampleRecord& sample = record.body.emplace<SampleRecord>(SampleRecord{.mode = mode_of(misc)});
+  if (has(PERF_SAMPLE_IDENTIFIER)) record.id = cursor.u64();
+  if (has(PERF_SAMPLE_IP)) sample.ip = cursor.u64();
+  decode_identity(cursor, record, true);
+  sample.period = has(PERF_SAMPLE_PERIOD) ? cursor.u64() : attr_.freq != 0 ? 1 : attr_.sample_period;
+  if (has(PERF_SAMPLE_READ)) skip_counts(cursor);
+  if (has(PERF_SAMPLE_CALLCHAIN)) sample.chain = take_words(cursor, cursor.u64(), chain_);
+  if (has(PERF_SAMPLE_RAW)) cursor.take(cursor.u32());
+  if (has(PERF_SAMPLE_BRANCH_STACK)) {
+    skip_words(cursor, cursor.u64(), 3);
+    if ((attr_.branch_sample_type & PERF_SAMPLE_BRANCH_HW_INDEX) != 0) cursor.u64();
+  }
+  if (const uint64_t abi = has(PERF_SAMPLE_REGS_USER) ? cursor.u64() : 0; abi != 0) {
+    sample.word_size = abi == PERF_SAMPLE_REGS_ABI_32 ? 4 : 8;
+    sample.register_mask = attr_.sample_regs_user;
+    sample.registers =
+        take_words(cursor, static_cast<uint64_t>(std::popcount(sample.register_mask)), registers_);
+  }
+  if (const uint64_t room = has(PERF_SAMPLE_STACK_USER) ? cursor.u64() : 0; room != 0) {
+    const std::string_view bytes = cursor.take(room);
+    sample.stack = bytes.substr(0, static_cast<size_t>(std::min(room, cursor.u64())));
+    sample.stack_is_whole = sample.stack.size() < room;
+  }
+}
+
+void RecordDecoder::decode_other(ByteCursor& cursor, uint32_t type, uint16_t misc, Record& record) const {
+  switch (type) {
+    case PERF_RECORD_MMAP:
+    case PERF_RECORD_MMAP2:
+      decode_task(cursor, record);
+      if ((misc & PERF_RECORD_MISC_MMAP_DATA) == 0) record.body = decode_map(cursor, type, misc);
+      break;
+    case PERF_RECORD_COMM:
+      decode_task(cursor, record);
+      record.body =
+          NameRecord{cursor.c_string(), (misc & PERF_RECORD_MISC_COMM_EXEC) != 0 ? NameRecord::Cause::kExec
+                                        : attr_.comm_exec != 0                   ? NameRecord::Cause::kRename
+                                                               : NameRecord::Cause::kEither};
+      break;
+    case PERF_RECORD_FORK: {
+      record.pid = cursor.u32();
+      const uint32_t parent_pid = cursor.u32();
+      record.tid = cursor.u32();
+      record.body = ForkRecord{parent_pid, cursor.u32()};
+      break;
+    }
+    case PERF_RECORD_EXIT:
+      record.pid = cursor.u32();
+      cursor.u32();
+      record.tid = cursor.u32();
+      record.body = ExitRecord();
+      break;
+    case PERF_RECORD_READ:
+      decode_task(cursor, record);
+      record.body = TallyRecord{cursor.u64()};
+      break;
+    case PERF_RECORD_LOST:
+      record.id = cursor.u64();
+      record.body = LostRecord{cursor.u64()};
+      break;
+    case PERF_RECORD_LOST_SAMPLES:
+      record.body = LostRecord{cursor.u64(), true};
+      break;
+    case PERF_RECORD_THROTTLE:
+      record.body = ThrottleRecord();
+      break;
+    case PERF_RECORD_KSYMBOL: {
+      KernelCodeRecord code{.start = cursor.u64(), .size = cursor.u32()};
+      cursor.next<uint16_t>();  // kind
+      code.is_removed = (cursor.next<uint16_t>() & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER) != 0;
+      code.name = cursor.c_string();
+      record.body = code;
+      break;
+    }
+    default:
+      break;
+  }
+}
+
+void RecordDecoder::decode(std::string_view bytes, Record& record) {
+  ByteCursor cursor(bytes, order_);
+  const uint32_t type = cursor.u32();
+  const auto misc = cursor.next<uint16_t>();
+  cursor.next<uint16_t>();
+  record.body = {};
+  if (type == PERF_RECORD_SAMPLE) {
+    decode_sample(cursor, misc, record);
+  } else {
+    const size_t trailer_size =
+        attr_.sample_id_all != 0 ? 8 * static_cast<size_t>(std::popcount(attr_.sample_type & kTrailerFields))
+                                 : 0;
+    if (trailer_size > cursor.rest().size()) return;
+    ByteCursor trailer(bytes.substr(bytes.size() - trailer_size), order_);
+    if (trailer_size != 0) decode_identity(trailer, record, false);
+    cursor = ByteCursor(cursor.take(cursor.rest().size() - trailer_size), order_);
+    decode_other(cursor, type, misc, record);
+  }
+  if (cursor.overran()) record.body = {};
+}
+
+}  // namespace opaline
