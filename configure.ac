@@ -1,0 +1,60 @@
+AC_PREREQ([2.69])
+AC_INIT([Opaline], [0.1.0], [], [opaline])
+AC_CONFIG_SRCDIR([daemon/operf.cpp])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Werror -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CXX
+AC_PROG_RANLIB
+AM_PROG_AR
+AC_LANG([C++])
+PKG_PROG_PKG_CONFIG
+
+AC_ARG_ENABLE([report-tools],
+  [AS_HELP_STRING([--disable-report-tools], [build only what runs on a target])], [], [enable_report_tools=yes])
+AC_ARG_ENABLE([static-tools],
+  [AS_HELP_STRING([--enable-static-tools@<:@=target|all@:>@],
+    [link the target's tools (the default), or all tools, statically])], [], [enable_static_tools=no])
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AC_ARG_WITH([debuginfod],
+  [AS_HELP_STRING([--without-debuginfod], [never download debug files])], [], [with_debuginfod=check])
+
+CXX="$CXX -std=c++20"
+AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <bit>
+#include <span>]], [[return std::bit_cast<int>(0.0F);]])], [],
+  [AC_MSG_ERROR([a C++20 compiler is needed, such as GCC 12 or later])])
+
+# OPALINE_HEADER(HEADER, DEBIAN-PACKAGE)
+AC_DEFUN([OPALINE_HEADER], [AC_CHECK_HEADER([$1], [],
+  [AC_MSG_ERROR([$1 is missing; on Debian and Ubuntu it is in $2])], [#include <stddef.h>])])
+
+AS_IF([test "$enable_static_tools" != no], [PKG_CONFIG="$PKG_CONFIG --static"])
+PKG_CHECK_MODULES([CORE], [libdw libelf libzstd libxxhash liblzma zlib])
+PKG_CHECK_MODULES([POPT], [popt])
+OPALINE_HEADER([perfmon/pfmlib_perf_event.h], [libpfm4-dev])
+OPALINE_HEADER([fmt/core.h], [libfmt-dev])
+OPALINE_HEADER([tsl/robin_map.h], [robin-map-dev])
+OPALINE_HEADER([protozero/varint.hpp], [libprotozero-dev])
+OPALINE_HEADER([utf8.h], [libutfcpp-dev])
+
+AS_IF([test "$enable_report_tools" = yes], [
+  OPALINE_HEADER([boost/program_options/option.hpp], [libboost-program-options-dev])
+  OPALINE_HEADER([rapidjson/writer.h], [rapidjson-dev])
+  OPALINE_HEADER([libiberty/demangle.h], [libiberty-dev])
+  # Its library is loaded only when it is used, which a static program cannot do.
+  AS_IF([test "$with_debuginfod" != no && test "$enable_static_tools" != all],
+    [AC_CHECK_HEADERS([elfutils/debuginfod.h], [],
+      [AS_IF([test "$with_debuginfod" = yes], [AC_MSG_ERROR([elfutils/debuginfod.h is missing])])])])
+  PKG_CHECK_MODULES([GTEST], [gtest_main gmock], [have_gtest=yes], [have_gtest=no])
+])
+
+AM_CONDITIONAL([REPORT_TOOLS], [test "$enable_report_tools" = yes])
+AM_CONDITIONAL([UNIT_TESTS], [test "$have_gtest" = yes])
+AM_CONDITIONAL([STATIC_TARGET_TOOLS], [test "$enable_static_tools" != no])
+AM_CONDITIONAL([STATIC_REPORT_TOOLS], [test "$enable_static_tools" = all])
+AM_CONDITIONAL([WERROR], [test "$enable_werror" = yes])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

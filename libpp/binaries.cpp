@@ -1,0 +1,64 @@
+#include "libpp/binaries.h"
+
+#include "libpp/debuginfod.h"
+#include "libutil/text.h"
+
+namespace opaline {
+
+Binaries::Binaries(const Profile& profile, const BinaryOptions& options, const Notify& notify)
+    : profile_(profile),
+      roots_{options.root},
+      finder_({.roots = roots_,
+               .image_paths = options.image_paths,
+               .kernel_release = profile.events.front().run.machine.kernel_release,
+               .try_any_name = true,
+               .open = open_compressed_elf,
+               .download = make_debuginfod_client(notify)}),
+      entries_(profile.images.size()) {
+  for (size_t i = 0; i < entries_.size() && !options.vmlinux.empty(); ++i) {
+    if (profile.images[i].kind != db::ImageKind::kKernel) continue;
+    entries_[i] = std::make_unique<Entry>();
+    entries_[i]->result.files = open_vmlinux(options.vmlinux, profile.images[i].identity);
+  }
+}
+
+bool Binaries::can_have_file(uint32_t image) const {
+  const db::ImageKind kind = profile_.images[image].kind;
+  return kind == db::ImageKind::kFile || kind == db::ImageKind::kKernel || kind == db::ImageKind::kModule ||
+         kind == db::ImageKind::kVdso;
+}
+
+const SearchResult& Binaries::search(uint32_t image) {
+  if (!entries_[image]) {
+    entries_[image] = std::make_unique<Entry>();
+    if (can_have_file(image)) entries_[image]->result = finder_.find(profile_.images[image]);
+  }
+  return entries_[image]->result;
+}
+
+SourceInfo& Binaries::source_info(uint32_t image) {
+  const ImageFiles& files = search(image).files;
+  auto& info = entries_[image]->source_info;
+  if (!info) info = std::make_unique<SourceInfo>(files, roots_);
+  return *info;
+}
+
+std::string Binaries::explain_lack(uint32_t image, std::string_view wanted) {
+  const std::string& identity = profile_.images[image].identity;
+  if (identity.empty())
+    return "the file was gone, replaced or unreadable before the collector could identify it";
+  const SearchResult& result = search(image);
+  const std::string label = is_build_id(identity) ? "build-id " + identity : "the code hash " + identity;
+  std::string text = result.files.debug ? sformat("{} has no {}, and no other file with {} was found",
+                                                  result.files.debug->path(), wanted, label)
+                                        : sformat("no file with {} was found", label);
+  if (!result.rejected.empty())
+    append_format(text, " (rejected as another build: {})", join(result.rejected, ", "));
+  append_format(
+      text, "; looked in {}; install its debug file, or give the unstripped file with {}",
+      join(result.searched, ", "),
+      profile_.images[image].kind == db::ImageKind::kKernel ? "--vmlinux" : "--root or --image-path");
+  return text;
+}
+
+}  // namespace opaline

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "libpp/symbol_list.h"
+
+namespace opaline {
+
+// A function with the arcs into and out of it. A sample counts once for each, however deep the recursion.
+struct CallBlock {
+  SymbolRow self;
+  Amounts total;                   // of the stacks that it is in
+  std::vector<SymbolRow> callers;  // the smallest first
+  std::vector<SymbolRow> callees;  // the largest first
+};
+
+// The blocks that reach the threshold, in the order of the report.
+std::vector<CallBlock> list_call_graph(Report& report);
+
+}  // namespace opaline

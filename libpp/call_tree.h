@@ -1,0 +1,25 @@
+#pragma once
+
+#include <vector>
+
+#include "libpp/report.h"
+
+namespace opaline {
+
+enum class TreeDirection : uint8_t { kTopDown, kBottomUp };
+
+struct TreeLine {
+  size_t depth = 0;
+  uint32_t application = db::kNone;  // one of these two is set
+  uint32_t function = db::kNone;
+  db::Amount total;
+  db::Amount self;  // bottom-up, only the first level has any
+};
+
+// The branches that reach the threshold, depth first and the largest first. Top-down, the first level is the
+// applications.
+std::vector<TreeLine> list_call_tree(Report& report, TreeDirection direction);
+
+db::Amount sum_of(const Amounts& amounts);
+
+}  // namespace opaline

@@ -1,0 +1,100 @@
+#include "libpp/profile.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "libdb/describe.h"
+#include "libutil/text.h"
+
+namespace opaline {
+
+uint32_t Profile::add_event(const db::Run& run) {
+  const auto key = [](const db::Event& event) {
+    return std::tie(event.name, event.period, event.frequency, event.unit_mask, event.kernel, event.user);
+  };
+  for (uint32_t i = 0; i < events.size(); ++i) {
+    db::Run& known = events[i].run;
+    if (key(known.event) != key(run.event)) continue;
+    known.separate_threads |= run.separate_threads;
+    known.stacks = std::max(known.stacks, run.stacks);
+    return i;
+  }
+  events.push_back({run});
+  return static_cast<uint32_t>(events.size() - 1);
+}
+
+uint32_t Profile::add_image(db::Image image) {
+  const std::string key = sformat("{} {} {}", static_cast<int>(image.kind), image.identity, image.path);
+  const auto [entry, is_new] = image_ids_.try_emplace(key, static_cast<uint32_t>(images.size()));
+  if (is_new) {
+    images.push_back(std::move(image));
+    symbols.emplace_back();
+  } else if (images[entry->second].segments.empty()) {
+    images[entry->second].segments = std::move(image.segments);
+  }
+  return entry->second;
+}
+
+void Profile::add_segment(db::Segment segment) {
+  db::Tables& tables = segment.total.tables;
+  std::vector<uint32_t> image_ids;
+  std::vector<uint32_t> thread_ids;
+  std::vector<uint32_t> frame_ids;
+  for (db::Image& image : tables.images) image_ids.push_back(add_image(std::move(image)));
+  for (const db::Thread& thread : tables.threads) thread_ids.push_back(threads.intern(thread));
+  frames.reserve(tables.frames.size());
+  for (const db::Frame& frame : tables.frames)
+    frame_ids.push_back(frames.intern({image_ids[frame.image], frame.offset}));
+  for (db::Symbol& symbol : tables.symbols) {
+    symbols[image_ids[symbol.image]].push_back({symbol.offset, symbol.size, std::move(symbol.name)});
+  }
+  const auto first_node = static_cast<uint32_t>(nodes.size());
+  for (const db::Node& node : tables.nodes) {
+    nodes.push_back({node.parent == db::kNone ? db::kNone : first_node + node.parent, frame_ids[node.frame]});
+  }
+  const uint32_t event = add_event(segment.run);
+  if (rows.empty()) rows.reserve(segment.total.counts.size());
+  for (const auto& [key, amount] : segment.total.counts) {
+    rows.push_back({event, thread_ids[key.thread], key.cpu, first_node + key.node, amount});
+  }
+  events[event].samples += segment.total.samples();
+  events[event].statistics += segment.total.statistics;
+  for (std::string& note : segment.total.notes) add_notice(std::move(note));
+}
+
+void Profile::add_outcome(const db::RunOutcome& outcome) {
+  const std::string& event = outcome.run.event.name;
+  events[add_event(outcome.run)].missing_samples += outcome.missing_samples;
+  is_complete &= outcome.ended && outcome.missing_slices == 0;
+  if (outcome.missing_slices != 0) {
+    add_notice(
+        sformat("{} of {} lost because part of the session is damaged or deleted; copy it again if you can",
+                counted(outcome.missing_samples, "sample"), event));
+  }
+  if (!outcome.ended) {
+    add_notice(
+        sformat("the profile of {} is incomplete: it is still being recorded, or it did not end cleanly "
+                "(a killed collector, lost power or failed storage); all that was flushed is reported",
+                event));
+  }
+}
+
+void Profile::add_notice(std::string notice) {
+  if (std::ranges::count(notices, notice) == 0) notices.push_back(std::move(notice));
+}
+
+void Profile::finish() {
+  for (std::vector<NamedRange>& ranges : symbols) {
+    // Of those at one place, the last one stored holds.
+    std::ranges::reverse(ranges);
+    std::ranges::stable_sort(ranges, {}, &NamedRange::start);
+    ranges.erase(std::ranges::unique(ranges, {}, &NamedRange::start).begin(), ranges.end());
+    std::erase_if(ranges, [](const NamedRange& range) { return range.name.empty(); });
+  }
+  for (const ProfileEvent& event : events) {
+    for (std::string& loss : db::describe_losses(event.run.event, event.statistics, event.samples))
+      add_notice(std::move(loss));
+  }
+}
+
+}  // namespace opaline

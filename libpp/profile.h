@@ -1,0 +1,69 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "libdb/reader.h"
+#include "libimage/symbols.h"
+
+namespace opaline {
+
+// All the runs of one event at one rate.
+struct ProfileEvent {
+  db::Run run;  // the first
+  db::Statistics statistics{};
+  uint64_t samples = 0;          // before any selection
+  uint64_t missing_samples = 0;  // in blocks that cannot be read
+};
+
+struct Row {
+  uint32_t event = 0;
+  uint32_t thread = 0;
+  uint32_t cpu = db::kNone;
+  uint32_t node = 0;
+  db::Amount amount;
+};
+
+// What every source is read into, and every report is made from. Ids index the tables here.
+class Profile {
+ public:
+  std::vector<ProfileEvent> events;
+  std::vector<db::Image> images;
+  std::vector<std::vector<NamedRange>> symbols;  // by image; sorted by `finish`
+  Interner<db::Thread> threads;
+  Interner<db::Frame> frames;
+  std::vector<db::Node> nodes;  // the same stack can occur more than once
+  std::vector<Row> rows;
+  std::vector<std::string> notices;
+  bool is_complete = true;
+
+  uint32_t add_event(const db::Run& run);
+  uint32_t add_image(db::Image image);
+  void add_segment(db::Segment segment);
+  void add_outcome(const db::RunOutcome& outcome);
+  void add_notice(std::string notice);
+  // Call once all sources are read.
+  void finish();
+
+  [[nodiscard]] const db::Frame& frame_of(uint32_t node) const { return frames[nodes[node].frame]; }
+  [[nodiscard]] const db::Image& image_of(const Row& row) const { return images[frame_of(row.node).image]; }
+  [[nodiscard]] const std::string& application_of(const Row& row) const {
+    return threads[row.thread].application;
+  }
+
+ private:
+  HashMap<std::string, uint32_t> image_ids_;
+};
+
+// What shares are taken of: the events that the samples stand for where periods vary, else the samples.
+inline uint64_t magnitude(const db::Amount& amount) {
+  return amount.weight != 0 ? amount.weight : amount.samples;
+}
+
+inline double percent(const db::Amount& part, const db::Amount& whole) {
+  return magnitude(whole) == 0
+             ? 0
+             : 100 * static_cast<double>(magnitude(part)) / static_cast<double>(magnitude(whole));
+}
+
+}  // namespace opaline

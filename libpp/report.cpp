@@ -1,0 +1,102 @@
+#include "libpp/report.h"
+
+#include <algorithm>
+
+#include "libpp/cut_stacks.h"
+#include "libutil/error.h"
+#include "libutil/text.h"
+
+namespace opaline {
+namespace {
+
+Profile without_dependents(Profile profile, bool wanted) {
+  if (wanted)
+    std::erase_if(profile.rows,
+                  [&](const Row& row) { return profile.image_of(row).path != profile.application_of(row); });
+  if (profile.rows.empty())
+    throw Error("no samples selected", "none fell in an application's own binary",
+                "leave out --exclude-dependent");
+  return profile;
+}
+
+}  // namespace
+
+Report::Report(Profile selected, ReportOptions report_options, const Notify& notify)
+    : options(std::move(report_options)),
+      profile(without_dependents(std::move(selected), options.exclude_dependent)),
+      binaries(profile, options.binaries, notify),
+      grouping(profile, options.merging),
+      totals(no_amounts()) {
+  name_images();
+  if (options.needs_names) functions_.emplace(profile, binaries, options.naming, notify);
+  if (!options.filters_blocks && (!options.included_symbols.empty() || !options.excluded_symbols.empty())) {
+    std::erase_if(profile.rows, [&](const Row& row) { return !is_wanted(functions()[function_of(row)]); });
+    if (profile.rows.empty()) {
+      throw Error("no samples selected", "--include-symbols and --exclude-symbols leave none",
+                  "give exact names, as '--symbols --demangle=none' shows them");
+    }
+  }
+  for (const Row& row : profile.rows) totals[grouping.class_of(row)] += row.amount;
+  explain_markers(notify);
+  if (options.naming.callers) explain_cut_stacks(profile, notify);
+}
+
+// Two builds that were at one path must not look like one.
+void Report::name_images() {
+  HashMap<std::string_view, int> builds;
+  for (const db::Image& image : profile.images) ++builds[image.path];
+  for (const db::Image& image : profile.images) {
+    std::string& name = image_names_.emplace_back(file_name(image.path));
+    if (builds[image.path] > 1 && !image.identity.empty()) {
+      append_format(name, "#{}", printable(image.identity.substr(image.identity.find('-') + 1, 8)));
+    }
+  }
+}
+
+void Report::explain_markers(const Notify& notify) const {
+  uint64_t total = 0;
+  uint64_t unsampled = 0;
+  uint64_t overflowed = 0;
+  bool is_kernel_hidden = false;
+  for (const Row& row : profile.rows) {
+    const db::Image& image = profile.image_of(row);
+    total += row.amount.samples;
+    if (image.is_marker(db::kMemoryLimitImage)) overflowed += row.amount.samples;
+    if (!image.is_marker(db::kUnsampledImage)) continue;
+    unsampled += row.amount.samples;
+    is_kernel_hidden |= !profile.events[row.event].run.event.kernel;
+  }
+  if (unsampled > total / 100) {
+    notify(
+        sformat("{} stands for {} of tasks too short to be sampled{}; 'operf --system-wide' as root shows "
+                "what they did",
+                db::kUnsampledImage, counted(unsampled, "sample"),
+                is_kernel_hidden ? ", and of time in the kernel, which this user could not sample" : ""));
+  }
+  if (overflowed != 0) {
+    notify(sformat(
+        "{} count as {}, since the collector had no room for their details; raise operf's --max-memory",
+        counted(overflowed, "sample"), db::kMemoryLimitImage));
+  }
+}
+
+bool Report::is_wanted(const Function& function) const {
+  const auto lists = [&](const std::vector<std::string>& names) {
+    return std::ranges::count(names, function.symbol) != 0;
+  };
+  return (options.included_symbols.empty() || lists(options.included_symbols)) &&
+         !lists(options.excluded_symbols);
+}
+
+bool Report::reaches_threshold(const Amounts& amounts, const Amounts& whole) const {
+  for (size_t i = 0; i < amounts.size(); ++i) {
+    if (percent(amounts[i], whole[i]) >= options.threshold) return true;
+  }
+  return false;
+}
+
+std::string Report::file_name(std::string_view path) const {
+  return printable(options.long_filenames || !path.starts_with('/') ? path : base_name(path));
+}
+
+}  // namespace opaline

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "libpp/specification.h"
+
+namespace opaline {
+
+// The session directory to read when none is given.
+std::string default_session_directory();
+
+// Reads and selects the samples of a specification. Losses and damage go to `notify`, and stay in the
+// profile. Throws Error if no sample is left.
+Profile load_profile(const std::string& session_directory, const Specification& specification,
+                     const Notify& notify);
+
+}  // namespace opaline

@@ -1,0 +1,157 @@
+#include "libpp/specification.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "libutil/error.h"
+#include "libutil/file.h"
+#include "libutil/text.h"
+
+namespace opaline {
+namespace {
+
+using List = Specification::List;
+
+struct Term {
+  std::string_view tag;
+  List Specification::*list;
+  bool is_number = false;
+};
+
+constexpr std::array kTerms = {
+    Term{"archive", &Specification::archive},
+    Term{"session", &Specification::sessions},
+    Term{"session-exclude", &Specification::excluded_sessions},
+    Term{"image", &Specification::applications},
+    Term{"lib-image", &Specification::images},
+    Term{"image-exclude", &Specification::excluded_images},
+    Term{"event", &Specification::events},
+    Term{"count", &Specification::counts, true},
+    Term{"unit-mask", &Specification::unit_masks, true},
+    Term{"tgid", &Specification::pids, true},
+    Term{"tid", &Specification::tids, true},
+    Term{"cpu", &Specification::cpus, true},
+};
+
+void add_term(Specification& specification, const Term& term, std::string_view word) {
+  const std::string_view value = word.substr(term.tag.size() + 1);
+  const List items = term.tag == "archive" ? List{std::string(value)} : split_list(value);
+  if (value.empty() || items.empty())
+    throw Error(sformat("bad specification '{}'", word), "nothing follows the colon");
+  for (const std::string& item : items) {
+    if (term.is_number && !equal_ignoring_case(item, "all") && !parse_integer(trim(item))) {
+      throw Error(sformat("bad specification '{}'", word), sformat("'{}' is not a number", item),
+                  "give numbers, or 'all'");
+    }
+    (specification.*term.list).push_back(item);
+  }
+}
+
+bool matches_path(const List& patterns, const std::string& path) {
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
+    return pattern == path || fnmatch(pattern.c_str(), path.c_str(), 0) == 0 ||
+           (pattern.find('/') == std::string::npos && pattern == base_name(path));
+  });
+}
+
+bool allows_number(const List& list, uint64_t number) {
+  return list.empty() || std::ranges::any_of(list, [&](const std::string& item) {
+           return parse_integer(trim(item)).value_or(number) == number;
+         });
+}
+
+// A pattern that is a file stands for it under any of its names.
+List with_real_paths(List patterns) {
+  for (size_t i = 0, count = patterns.size(); i < count; ++i) patterns.push_back(real_path(patterns[i]));
+  return patterns;
+}
+
+struct Verdict {
+  bool allowed = false;
+  bool is_named = false;  // by a word without a tag
+};
+
+std::string describe_contents(const Profile& profile) {
+  constexpr size_t kMostListed = 8;
+  const auto listed = [&](const std::set<std::string>& items) {
+    List first(items.begin(), items.end());
+    first.resize(std::min(first.size(), kMostListed));
+    return join(first, ", ") + (items.size() > kMostListed ? ", ..." : "");
+  };
+  std::set<std::string> events;
+  std::set<std::string> applications;
+  std::set<std::string> cpus;
+  for (const ProfileEvent& event : profile.events)
+    events.insert(sformat("{} (count {})", event.run.event.name, event.run.event.period));
+  for (const db::Thread& thread : profile.threads.values()) applications.insert(thread.application);
+  for (const Row& row : profile.rows) {
+    if (row.cpu != db::kNone) cpus.insert(std::to_string(row.cpu));
+  }
+  return sformat(
+      "the session holds the events {}; the applications {}; and {}", listed(events), listed(applications),
+      cpus.empty() ? "no CPU numbers, which need 'operf --separate-cpu'" : "the CPUs " + listed(cpus));
+}
+
+}  // namespace
+
+Specification parse_specification(std::span<const std::string> words) {
+  Specification specification{.words = {words.begin(), words.end()}};
+  for (const std::string& word : words) {
+    const std::string_view tag = std::string_view(word).substr(0, word.find(':'));
+    const auto* const term =
+        std::ranges::find_if(kTerms, [&](const Term& known) { return equal_ignoring_case(tag, known.tag); });
+    if (term != kTerms.end() && tag.size() < word.size()) {
+      add_term(specification, *term, word);
+    } else {
+      specification.applications_or_images.push_back(word);
+    }
+  }
+  if (specification.archive.size() > 1) throw Error("bad specification", "it names more than one archive");
+  return specification;
+}
+
+void select_rows(Profile& profile, const Specification& specification) {
+  const List excluded = with_real_paths(specification.excluded_images);
+  const List named = with_real_paths(specification.applications_or_images);
+  const auto judge = [&](const List& wanted, const std::string& path) {
+    return Verdict{(wanted.empty() || matches_path(wanted, path)) && !matches_path(excluded, path),
+                   named.empty() || matches_path(named, path)};
+  };
+  std::vector<Verdict> images;
+  const List wanted_images = with_real_paths(specification.images);
+  for (const db::Image& image : profile.images) images.push_back(judge(wanted_images, image.path));
+  std::vector<Verdict> threads;
+  const List wanted_applications = with_real_paths(specification.applications);
+  for (const db::Thread& thread : profile.threads.values()) {
+    threads.push_back(judge(wanted_applications, thread.application));
+    threads.back().allowed &=
+        allows_number(specification.pids, thread.pid) && allows_number(specification.tids, thread.tid);
+  }
+  std::vector<bool> events;
+  for (const ProfileEvent& entry : profile.events) {
+    const db::Event& event = entry.run.event;
+    const auto is_its_name = [&](const std::string& name) {
+      return equal_ignoring_case(trim(name), event.name);
+    };
+    events.push_back(
+        (specification.events.empty() || std::ranges::any_of(specification.events, is_its_name)) &&
+        allows_number(specification.counts, event.period) &&
+        allows_number(specification.unit_masks, event.unit_mask));
+  }
+  const auto is_dropped = [&](const Row& row) {
+    const Verdict image = images[profile.frame_of(row.node).image];
+    const Verdict thread = threads[row.thread];
+    return !(events[row.event] && image.allowed && thread.allowed && (image.is_named || thread.is_named) &&
+             allows_number(specification.cpus, row.cpu));
+  };
+  if (std::ranges::all_of(profile.rows, is_dropped)) {
+    throw Error("no samples selected", sformat("'{}' matches nothing", join(specification.words, " ")),
+                describe_contents(profile));
+  }
+  std::erase_if(profile.rows, is_dropped);
+}
+
+}  // namespace opaline

@@ -1,0 +1,38 @@
+// Profile specifications: which sessions to read, and which of their samples to report.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "libpp/profile.h"
+
+namespace opaline {
+
+// A sample is used if it satisfies every term. An empty list allows everything.
+struct Specification {
+  using List = std::vector<std::string>;
+
+  List words;  // as typed
+  List archive;
+  List sessions;
+  List excluded_sessions;
+  List applications;
+  List images;
+  List excluded_images;
+  List applications_or_images;
+  List events;
+  List counts;
+  List unit_masks;
+  List pids;
+  List tids;
+  List cpus;
+};
+
+// Throws Error for a malformed term.
+Specification parse_specification(std::span<const std::string> words);
+
+// Removes the rows that are not selected. Throws an Error that says what the profile holds if none is left.
+void select_rows(Profile& profile, const Specification& specification);
+
+}  // namespace opaline

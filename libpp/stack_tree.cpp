@@ -1,0 +1,82 @@
+#include "libpp/stack_tree.h"
+
+#include <algorithm>
+
+namespace opaline {
+
+StackTree::StackTree(Report& report, const std::function<uint32_t(const Row&)>& root_label,
+                     std::span<const uint32_t> function_labels) {
+  const Profile& profile = report.profile;
+  // Where each of the profile's nodes went, when it was last seen under that root.
+  struct Place {
+    uint32_t root = db::kNone;
+    uint32_t node = db::kNone;
+  };
+  std::vector<Place> places(profile.nodes.size());
+  std::vector<uint32_t> unplaced;
+  for (const Row& row : profile.rows) {
+    const uint32_t root = nodes_.intern({db::kNone, root_label(row)});
+    uint32_t source = row.node;
+    for (; source != db::kNone && places[source].root != root; source = profile.nodes[source].parent)
+      unplaced.push_back(source);
+    uint32_t node = source == db::kNone ? root : places[source].node;
+    for (; !unplaced.empty(); unplaced.pop_back()) {
+      for (const uint32_t function : report.functions().at(profile.nodes[unplaced.back()].frame)) {
+        node = nodes_.intern({node, function_labels[function]});
+      }
+      places[unplaced.back()] = {root, node};
+    }
+    add(node, row.amount);
+  }
+}
+
+void StackTree::add(uint32_t node, const db::Amount& amount) {
+  self_.resize(nodes_.size());
+  self_[node] += amount;
+}
+
+std::vector<db::Amount> StackTree::totals() const {
+  std::vector<db::Amount> totals = self_;
+  for (uint32_t node = size(); node-- > 0;) {
+    if (nodes_[node].parent != db::kNone) totals[nodes_[node].parent] += totals[node];
+  }
+  return totals;
+}
+
+StackTree StackTree::inverted() const {
+  StackTree inverse;
+  for (uint32_t leaf = 0; leaf < size(); ++leaf) {
+    if (self_[leaf].samples == 0) continue;
+    uint32_t place = db::kNone;
+    for (uint32_t node = leaf; nodes_[node].parent != db::kNone; node = nodes_[node].parent) {
+      place = inverse.nodes_.intern({place, nodes_[node].frame});
+    }
+    inverse.add(place, self_[leaf]);
+  }
+  return inverse;
+}
+
+void StackTree::walk(const std::function<bool(uint32_t, uint32_t)>& is_before,
+                     const std::function<bool(uint32_t, size_t)>& visit) const {
+  // The last entry stands for the parent of the roots.
+  std::vector<uint32_t> first_child(size() + 1, db::kNone);
+  std::vector<uint32_t> next_sibling(size());
+  for (uint32_t node = 0; node < size(); ++node)
+    next_sibling[node] = std::exchange(first_child[std::min(nodes_[node].parent, size())], node);
+
+  std::vector<std::pair<uint32_t, size_t>> pending;
+  const auto push_children = [&](uint32_t parent, size_t depth) {
+    const auto start = static_cast<ptrdiff_t>(pending.size());
+    for (uint32_t child = first_child[parent]; child != db::kNone; child = next_sibling[child])
+      pending.emplace_back(child, depth);
+    std::sort(pending.begin() + start, pending.end(),
+              [&](const auto& a, const auto& b) { return is_before(b.first, a.first); });
+  };
+  for (push_children(size(), 0); !pending.empty();) {
+    const auto [node, depth] = pending.back();
+    pending.pop_back();
+    if (visit(node, depth)) push_children(node, depth + 1);
+  }
+}
+
+}  // namespace opaline

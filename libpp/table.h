@@ -1,0 +1,30 @@
+// Rows of named values, as CSV or JSON.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "libpp/output.h"
+#include "libpp/report.h"
+
+namespace opaline {
+
+// Any bytes may be given as text. `monostate` is an empty cell.
+using Cell = std::variant<std::monostate, std::string, uint64_t, double>;
+// Every row of a table has the same names, in the same order.
+using TableRow = std::vector<std::pair<const char*, Cell>>;
+
+class TableWriter {
+ public:
+  virtual ~TableWriter() = default;
+  virtual void add(const TableRow& row) = 0;
+  virtual void finish() = 0;
+};
+
+std::unique_ptr<TableWriter> make_csv_writer(const Report& report, Output& out);
+// One object, which also describes the machine, the events and the losses.
+std::unique_ptr<TableWriter> make_json_writer(const Report& report, Output& out);
+
+}  // namespace opaline

@@ -1,0 +1,192 @@
+#include "libpp/text_format.h"
+
+#include <algorithm>
+
+#include "libpp/call_graph.h"
+#include "libpp/summary.h"
+#include "libpp/symbol_layout.h"
+
+namespace opaline {
+namespace {
+
+using Axis = Grouping::Axis;
+
+std::string id_text(uint32_t id) { return id == db::kNone ? "all" : std::to_string(id); }
+
+std::string describe_machine(const db::Machine& machine) {
+  std::string text = "CPU: " + (machine.cpu.empty() ? machine.architecture : machine.cpu);
+  if (machine.cpu_count != 0) {
+    append_format(text, " ({}, {}), Linux {} on {}", machine.architecture, counted(machine.cpu_count, "CPU"),
+                  machine.kernel_release, machine.host);
+  }
+  return text;
+}
+
+std::string describe_event(const db::Event& event) {
+  std::string text =
+      sformat("Counted {} events ({}) with a unit mask of 0x{:02x}{}", event.name, event.description,
+              event.unit_mask, event.unit_mask == 0 ? " (No unit mask)" : "");
+  if (event.period != 0) append_format(text, " count {}", event.period);
+  if (event.frequency != 0) append_format(text, " at {} Hz", event.frequency);
+  if (!event.kernel || !event.user) text += event.user ? ", user space only" : ", kernel only";
+  return text;
+}
+
+std::string column_title(const Report& report, const SampleClass& column) {
+  const db::Event& event = report.profile.events[column.event].run.event;
+  switch (report.grouping.axis()) {
+    case Axis::kProcess:
+      return "tgid:" + id_text(column.pid);
+    case Axis::kThread:
+      return "tid:" + id_text(column.tid);
+    case Axis::kCpu:
+      return "cpu:" + id_text(column.cpu);
+    default:
+      return printable(event.period != 0 ? sformat("{}:{}", event.name, event.period)
+                                         : sformat("{}:{}Hz", event.name, event.frequency));
+  }
+}
+
+void write_preamble(const Report& report, Output& out, bool with_columns = true) {
+  const auto lines = describe_profile(report, with_columns);
+  if (!report.options.header) return;
+  for (const std::string& line : lines) out.print("{}\n", line);
+}
+
+std::string summary_titles(const Report& report, std::string_view indent) {
+  if (!report.options.header) return {};
+  std::array<std::string, 3> lines;
+  for (const SampleClass& column : report.grouping.classes()) {
+    const std::string title = column_title(report, column);
+    append_format(lines[0], "{:>17}|", title.size() > 17 ? title.substr(0, 14) + "..." : title);
+    lines[1] += "  samples|      %|";
+    lines[2].append(18, '-');
+  }
+  return sformat("{0}{1}\n{0}{2}\n{0}{3}\n", indent, lines[0], lines[1], lines[2]);
+}
+
+void write_summary_row(Output& out, const Amounts& amounts, const Amounts& whole, const std::string& name) {
+  for (size_t i = 0; i < amounts.size(); ++i)
+    out.print("{:9} {} ", amounts[i].samples, format_percent(percent(amounts[i], whole[i])));
+  out.print("{}\n", name);
+}
+
+// Each is shown as a share of its list. `self` is the one that stands for the function's own samples.
+void write_arcs(Report& report, SymbolLayout& layout, const std::vector<const SymbolRow*>& arcs,
+                const SymbolRow* self) {
+  Amounts whole = report.no_amounts();
+  for (const SymbolRow* arc : arcs) {
+    for (size_t i = 0; i < whole.size(); ++i) whole[i] += arc->amounts[i];
+  }
+  for (const SymbolRow* arc : arcs) {
+    if (!report.reaches_threshold(arc->amounts, whole)) continue;
+    layout.write_symbol(*arc, report.options.global_percent ? report.totals : whole, "  ",
+                        arc == self ? " [self]" : "");
+  }
+}
+
+std::vector<const SymbolRow*> pointers_to(const std::vector<SymbolRow>& rows) {
+  std::vector<const SymbolRow*> pointers;
+  pointers.reserve(rows.size() + 1);
+  for (const SymbolRow& row : rows) pointers.push_back(&row);
+  return pointers;
+}
+
+}  // namespace
+
+std::string format_percent(double value) {
+  if (value == 0) return "      0";
+  if (value >= 99.99995) return sformat("{:7.3f}", value);
+  return value <= 0.001 ? sformat("{:7.1e}", value) : sformat("{:7.4f}", value);
+}
+
+std::vector<std::string> describe_profile(const Report& report, bool with_columns) {
+  const std::vector<SampleClass>& columns = report.grouping.classes();
+  const Axis axis = with_columns ? report.grouping.axis() : Axis::kEvent;
+  std::vector<std::string> lines = {
+      describe_machine(report.profile.events[columns.front().event].run.machine)};
+  std::vector<uint32_t> events;
+  for (const SampleClass& column : columns) {
+    if (std::ranges::count(events, column.event) != 0) continue;
+    lines.push_back(describe_event(report.profile.events[events.emplace_back(column.event)].run.event));
+  }
+  for (const SampleClass& column : columns) {
+    if (axis == Axis::kProcess) lines.push_back("Processes with a thread group ID of " + id_text(column.pid));
+    if (axis == Axis::kThread) lines.push_back("Processes with a thread ID of " + id_text(column.tid));
+    if (axis == Axis::kCpu) lines.push_back("Samples on CPU " + id_text(column.cpu));
+  }
+  std::ranges::transform(lines, lines.begin(), printable);
+  return lines;
+}
+
+void write_summary_text(Report& report, Output& out) {
+  write_preamble(report, out);
+  out.write(summary_titles(report, ""));
+  const std::string image_titles = summary_titles(report, "\t");
+  for (const auto& [application, amounts, images] : summarize(report)) {
+    write_summary_row(out, amounts, report.totals, report.application_name(application));
+    if (images.size() == 1 && report.grouping.is_own_image(application, images.front().image)) continue;
+    out.write(image_titles);
+    for (const ImageSummary& image : images) {
+      out.write("\t");
+      write_summary_row(out, image.amounts, report.options.global_percent ? report.totals : amounts,
+                        report.image_name(image.image));
+    }
+  }
+}
+
+void write_symbols_text(Report& report, Output& out) {
+  write_preamble(report, out);
+  const std::vector<SymbolRow> rows = list_symbols(report);
+  std::vector<SymbolKey> keys;
+  std::ranges::transform(rows, std::back_inserter(keys), &SymbolRow::key);
+  SymbolLayout layout(report, out, keys);
+  layout.write_titles();
+  for (const SymbolRow& row : rows) {
+    layout.write_symbol(row, report.totals);
+    if (report.options.details) layout.write_details(row);
+  }
+}
+
+void write_call_graph_text(Report& report, Output& out) {
+  write_preamble(report, out);
+  const std::vector<CallBlock> blocks = list_call_graph(report);
+  std::vector<SymbolKey> keys;
+  for (const CallBlock& block : blocks) keys.push_back(block.self.key);
+  SymbolLayout layout(report, out, keys);
+  layout.write_titles();
+  const std::string rule = std::string(79, '-') + "\n";
+  out.write(rule);
+  for (const CallBlock& block : blocks) {
+    write_arcs(report, layout, pointers_to(block.callers), nullptr);
+    layout.write_symbol(block.self, report.totals);
+    std::vector<const SymbolRow*> callees = pointers_to(block.callees);
+    const auto is_larger = [&](const SymbolRow* callee) {
+      return magnitude(callee->amounts.front()) >= magnitude(block.self.amounts.front());
+    };
+    callees.insert(std::ranges::partition_point(callees, is_larger), &block.self);
+    write_arcs(report, layout, callees, &block.self);
+    out.write(rule);
+  }
+}
+
+void write_tree_text(Report& report, TreeDirection direction, Output& out) {
+  const std::vector<TreeLine> lines = list_call_tree(report, direction);
+  write_preamble(report, out, false);
+  if (report.options.header)
+    out.print("{:>9} {:>8} {:>8}  {}\n", "samples", "total %", "self %", "symbol name");
+  const db::Amount whole = sum_of(report.totals);
+  for (const TreeLine& line : lines) {
+    out.print("{:9}  {}  {}  {:{}}", line.total.samples, format_percent(percent(line.total, whole)),
+              format_percent(percent(line.self, whole)), "", line.depth * 2);
+    if (line.function == db::kNone) {
+      out.print("{}\n", report.application_name(line.application));
+    } else if (const Function& function = report.functions()[line.function]; function.symbol.empty()) {
+      out.print("{}\n", report.functions().plain_name(line.function));
+    } else {
+      out.print("{}  [{}]\n", report.functions().name(line.function), report.image_name(function.image));
+    }
+  }
+}
+
+}  // namespace opaline

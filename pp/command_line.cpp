@@ -1,0 +1,164 @@
+#include "pp/command_line.h"
+
+#include <boost/program_options/options_description.hpp>
+#include <boost/program_options/parsers.hpp>
+#include <boost/program_options/value_semantic.hpp>
+
+#include <algorithm>
+#include <cstdlib>
+#include <sstream>
+
+#include "libpp/output.h"
+#include "libpp/sessions.h"
+#include "libutil/error.h"
+
+namespace opaline {
+namespace {
+
+namespace po = boost::program_options;
+using Value = const std::string&;
+
+// A value in brackets may be left out, and must then follow an equals sign.
+bool is_optional(const Option& option) { return option.value != nullptr && option.value[0] == '['; }
+
+po::options_description describe(const std::vector<Option>& options) {
+  po::options_description description("Options", 110, 60);
+  for (const Option& option : options) {
+    const std::string names = option.letter == 0 ? option.name : sformat("{},{}", option.name, option.letter);
+    if (option.value == nullptr) {
+      description.add_options()(names.c_str(), option.help);
+    } else {
+      description.add_options()(names.c_str(), po::value<std::string>()->value_name(option.value),
+                                option.help);
+    }
+  }
+  return description;
+}
+
+double parse_percent(std::string_view text) {
+  const std::string number(trim(text.substr(0, text.size() - (text.ends_with('%') ? 1 : 0))));
+  char* end = nullptr;
+  const double value = std::strtod(number.c_str(), &end);
+  if (number.empty() || *end != '\0' || !(value >= 0 && value <= 100)) {
+    throw Error("bad value for --threshold", sformat("'{}' is not a percentage from 0 to 100", text));
+  }
+  return value;
+}
+
+}  // namespace
+
+std::optional<std::vector<std::string>> parse_mixed_options(const char* program, const char* synopsis,
+                                                            int argc, char** argv,
+                                                            const std::vector<Option>& options) {
+  std::vector<Option> all = options;
+  all.push_back({"version", 'v', nullptr, "print the version", {}});
+  all.push_back({"help", '?', nullptr, "print this help", {}});
+  all.push_back({"usage", 0, nullptr, "print this help", {}});
+  const po::options_description description = describe(all);
+  const auto find = [&](std::string_view name) {
+    return std::ranges::find_if(all, [&](const Option& option) { return option.name == name; });
+  };
+  const auto without_value = [&](Value word) -> std::pair<std::string, std::string> {
+    const auto option = word.starts_with("--") ? find(word.substr(2)) : all.end();
+    if (option != all.end() && is_optional(*option)) return {option->name, " "};
+    return {};
+  };
+  std::vector<po::option> parsed;
+  try {
+    parsed =
+        po::command_line_parser(argc, argv).options(description).extra_parser(without_value).run().options;
+  } catch (const po::error& error) {
+    throw Error("bad command line", error.what(), sformat("see '{} --help'", program));
+  }
+
+  std::vector<std::string> words;
+  for (const po::option& item : parsed) {
+    const std::string value = item.value.empty() ? "" : item.value.front();
+    const auto option = find(item.string_key);
+    if (option == all.end()) {
+      words.push_back(value);
+    } else if (option->apply) {
+      option->apply(is_optional(*option) ? std::string(trim(value)) : value);
+    } else {
+      std::ostringstream help;
+      help << "Usage: " << program << ' ' << synopsis << "\n\n" << description;
+      Output out;
+      out.write(item.string_key == "version" ? version_line(program) : help.str());
+      out.finish();
+      return std::nullopt;
+    }
+  }
+  return words;
+}
+
+Option flag_option(const char* name, char letter, const char* help, bool& flag) {
+  return {name, letter, nullptr, help, [&flag](Value) { flag = true; }};
+}
+
+Option list_option(const char* name, char letter, const char* help, std::vector<std::string>& list) {
+  return {name, letter, "LIST", help,
+          [&list](Value items) { std::ranges::copy(split_list(items), std::back_inserter(list)); }};
+}
+
+std::vector<Option> ReportCommand::shared_options(std::initializer_list<std::string_view> names) {
+  std::vector<Option> shared = {
+      list_option("include-symbols", 'i', "only these symbols, by their exact mangled names",
+                  options.included_symbols),
+      list_option("exclude-symbols", 'e', "all but these symbols", options.excluded_symbols),
+      flag_option("exclude-dependent", 'x', "only samples in each application's own binary",
+                  options.exclude_dependent),
+      {"threshold", 't', "PERCENT", "hide what has a smaller share",
+       [this](Value text) { options.threshold = parse_percent(text); }},
+      {"merge", 'm', "LIST", "add up over cpu, tid, tgid, unitmask, lib or all",
+       [this](Value list) {
+         std::ranges::copy(split_list(list), std::back_inserter(merged_));
+         options.merging = parse_merging(merged_);
+       }},
+      {"demangle", 'D', "none|normal|smart", "how to show C++ and Rust names",
+       [this](Value mode) {
+         options.naming.demangling = static_cast<Demangling>(
+             choose("--demangle", mode, std::to_array<std::string_view>({"none", "normal", "smart"})));
+       }},
+  };
+  std::erase_if(shared, [&](const Option& option) { return std::ranges::count(names, option.name) == 0; });
+  return shared;
+}
+
+bool ReportCommand::parse(int argc, char** argv, std::vector<Option> own_options) {
+  own_options.insert(own_options.end(),
+                     {
+                         {"session-dir", 0, "DIR", "the directory that was recorded into (./oprofile_data)",
+                          [this](Value path) { session_directory_ = path; }},
+                         list_option("image-path", 'p', "directories to search for binaries and debug files",
+                                     options.binaries.image_paths),
+                         {"root", 'R', "DIR", "a sysroot, or the target's root file system",
+                          [this](Value path) { options.binaries.root = path; }},
+                         {"vmlinux", 0, "FILE", "the image of the profiled kernel",
+                          [this](Value path) { options.binaries.vmlinux = path; }},
+                         {"verbose", 'V', "LIST", "with any LIST, explain every missing name",
+                          [this](Value) { options.naming.explain_all = true; }},
+                     });
+  auto rest = parse_mixed_options(program_, "[OPTION...] [SPECIFICATION...]", argc, argv, own_options);
+  if (rest) words = std::move(*rest);
+  return rest.has_value();
+}
+
+Notify ReportCommand::notifier() const {
+  return [program = program_](Value message) { print_notice(program, message); };
+}
+
+Report ReportCommand::load(const std::vector<std::string>& specification_words) const {
+  const Specification specification = parse_specification(specification_words);
+  std::string directory = session_directory_;
+  ReportOptions chosen = options;
+  if (!specification.archive.empty()) {
+    chosen.binaries.root = specification.archive.front();
+    directory = chosen.binaries.root + "/var/lib/oprofile";
+  } else if (directory.empty()) {
+    directory = default_session_directory();
+    notifier()(sformat("Using {}/samples/ for samples directory.", directory));
+  }
+  return {load_profile(directory, specification, notifier()), std::move(chosen), notifier()};
+}
+
+}  // namespace opaline
