@@ -29,6 +29,7 @@ lib_libdb_a_SOURCES = \
   libdb/describe.cpp libdb/describe.h \
   libdb/framing.cpp libdb/framing.h \
   libdb/model.h \
+  libdb/node_table.h \
   libdb/reader.cpp libdb/reader.h \
   libdb/segment_tables.cpp libdb/segment_tables.h \
   libdb/session.cpp libdb/session.h \
@@ -43,6 +44,7 @@ lib_libimage_a_SOURCES = \
   libimage/elf_file.cpp libimage/elf_file.h \
   libimage/finder.cpp libimage/finder.h \
   libimage/image_files.cpp libimage/image_files.h \
+  libimage/kernel_symbols.cpp libimage/kernel_symbols.h \
   libimage/plt.cpp libimage/plt.h \
   libimage/source_info.cpp libimage/source_info.h \
   libimage/symbols.cpp libimage/symbols.h \
@@ -54,6 +56,9 @@ lib_libevents_a_SOURCES = \
   libevents/event_spec.cpp libevents/event_spec.h \
   libevents/machine.cpp libevents/machine.h \
   libevents/perf_event.cpp libevents/perf_event.h \
+  libevents/perf_file.cpp libevents/perf_file.h \
+  libevents/perf_header.cpp libevents/perf_header.h \
+  libevents/perf_order.cpp libevents/perf_order.h \
   libevents/records.cpp libevents/records.h \
   libevents/ring.cpp libevents/ring.h \
   libevents/sampler.cpp libevents/sampler.h \
@@ -62,7 +67,7 @@ lib_libevents_a_SOURCES = \
 
 lib_libcollect_a_SOURCES = \
   daemon/address_space.cpp daemon/address_space.h \
-  daemon/bpf_programs.cpp daemon/bpf_programs.h \
+  daemon/bpf.cpp daemon/bpf.h \
   daemon/code_image.h \
   daemon/collector.cpp daemon/collector.h \
   daemon/command.cpp daemon/command.h \
@@ -70,12 +75,13 @@ lib_libcollect_a_SOURCES = \
   daemon/jit_code.cpp daemon/jit_code.h \
   daemon/jit_files.cpp daemon/jit_files.h \
   daemon/kernel_code.h \
-  daemon/kernel_symbols.cpp daemon/kernel_symbols.h \
   daemon/live_kernel.cpp daemon/live_kernel.h \
   daemon/namer.cpp daemon/namer.h \
+  daemon/perf_import.cpp daemon/perf_import.h \
   daemon/pipeline.cpp daemon/pipeline.h \
   daemon/proc_files.cpp daemon/proc_files.h \
   daemon/process_table.cpp daemon/process_table.h \
+  daemon/recorded_kernel.cpp daemon/recorded_kernel.h \
   daemon/slice_builder.cpp daemon/slice_builder.h \
   daemon/slice_writer.cpp daemon/slice_writer.h \
   daemon/stack_walker.cpp daemon/stack_walker.h \
@@ -134,12 +140,17 @@ else
 boost_library = -lboost_program_options
 endif
 
-bin_PROGRAMS += bin/opreport
-bin_opreport_SOURCES = \
-  pp/opreport.cpp \
-  pp/command_line.cpp pp/command_line.h
-bin_opreport_LDADD = $(report_libraries) $(boost_library)
+noinst_LIBRARIES += lib/libcommand.a
+lib_libcommand_a_SOURCES = pp/command_line.cpp pp/command_line.h
+tool_libraries = lib/libcommand.a $(report_libraries) $(boost_library)
+
+bin_PROGRAMS += bin/opreport bin/opimport
+bin_opreport_SOURCES = pp/opreport.cpp
+bin_opreport_LDADD = $(tool_libraries)
 bin_opreport_LDFLAGS = $(report_ldflags)
+bin_opimport_SOURCES = pp/opimport.cpp
+bin_opimport_LDADD = $(collect_libraries) $(tool_libraries)
+bin_opimport_LDFLAGS = $(report_ldflags)
 endif
 
 if UNIT_TESTS
@@ -150,4 +161,4 @@ tests_unit_tests_SOURCES = \
 tests_unit_tests_LDADD = $(collect_libraries) $(report_libraries) -lpfm $(POPT_LIBS) $(GTEST_LIBS)
 endif
 
-EXTRA_DIST = LICENSE README.md dev bench doc
+EXTRA_DIST = LICENSE README.md CHANGELOG.md dev bench doc

@@ -13,7 +13,7 @@ void AddressSpace::map(Mapping mapping) {
   const auto first = std::ranges::upper_bound(all, mapping.start, {}, &Mapping::end);
   const auto last = std::ranges::lower_bound(first, all.end(), mapping.end, {}, &Mapping::start);
   // JIT compilers change the permissions of their pages all the time.
-  if (first != last && !first->file && !mapping.file && first->start <= mapping.start &&
+  if (first != last && !first->file && !mapping.file && !mapping.image && first->start <= mapping.start &&
       first->end >= mapping.end)
     return;
 

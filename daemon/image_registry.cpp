@@ -3,8 +3,8 @@
 #include <sys/auxv.h>
 
 #include <algorithm>
+#include <cstdlib>
 
-#include "daemon/proc_files.h"
 #include "libutil/text.h"
 
 namespace opaline {
@@ -24,8 +24,22 @@ bool is_32_bit_address(uint64_t address) { return address >> 32 == 0; }
 
 }  // namespace
 
-ImageRegistry::ImageRegistry(SearchPlaces places, size_t table_budget)
-    : finder_(std::move(places)), table_budget_(table_budget) {}
+ImageRegistry::ImageRegistry(SearchPlaces places, size_t table_budget, std::optional<PastRecording> past)
+    : finder_(std::move(places)), table_budget_(table_budget), past_(past) {}
+
+std::vector<FileRoute> ImageRegistry::routes_to(uint32_t pid, const Mapping& mapping) const {
+  if (!past_) return routes_through_process(pid, mapping);
+  const MappedFile& file = *mapping.file;
+  if (file.inode == 0 && file.build_id.empty()) return {};
+  std::vector<FileRoute> routes = {{file.path, false}};
+  // perf keeps a copy of each binary that it has seen.
+  if (const char* const home = std::getenv("HOME"); home != nullptr && is_build_id(file.build_id)) {
+    routes.push_back(
+        {sformat("{}/.debug/.build-id/{}/{}/elf", home, file.build_id.substr(0, 2), file.build_id.substr(2)),
+         false});
+  }
+  return routes;
+}
 
 std::shared_ptr<MappedFile> ImageRegistry::file_of(const MapRecord& map) {
   constexpr std::string_view kDeleted = " (deleted)";
@@ -60,10 +74,12 @@ ImagePointer ImageRegistry::open_special(uint32_t pid, const Mapping& mapping) {
   const uint64_t own = getauxval(AT_SYSINFO_EHDR);
   const bool is_same = own != 0 && is_32_bit_address(own) == is_32_bit_address(mapping.start);
   const auto size = static_cast<size_t>(std::min<uint64_t>(mapping.end - mapping.start, 1 << 20));
-  return make_image(
-      {db::ImageKind::kVdso, name, {}, {}},
-      ElfFile::from_bytes(read_process_memory(is_same ? 0 : pid, is_same ? own : mapping.start, size), name),
-      {});
+  ElfFile::Pointer copy;
+  if (is_same || !past_)
+    copy = ElfFile::from_bytes(read_process_memory(is_same ? 0 : pid, is_same ? own : mapping.start, size),
+                               name);
+  if (copy && past_ && !past_->is_this_boot && copy->identity() != mapping.file->build_id) copy = nullptr;
+  return make_image({db::ImageKind::kVdso, name, mapping.file->build_id, {}}, std::move(copy), {});
 }
 
 ImagePointer ImageRegistry::open(uint32_t pid, const Mapping& mapping) {
@@ -87,8 +103,12 @@ ImagePointer ImageRegistry::open(uint32_t pid, const Mapping& mapping) {
     if (!binary || !fits(*binary, route)) continue;
     if (known != nullptr && known->identity() == binary->identity() && known->is_unchanged())
       return file.image;
-    return file.image = make_image(description, std::move(binary), sformat("/proc/{}/root", pid));
+    return file.image =
+               make_image(description, std::move(binary), past_ ? "" : sformat("/proc/{}/root", pid));
   }
+  // A twin under --root or --image-path does as well.
+  if (ElfFile::Pointer twin = finder_.find(description).files.binary)
+    return file.image = make_image(description, std::move(twin), {});
   return make_image(description, nullptr, {});
 }
 

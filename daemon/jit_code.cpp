@@ -14,12 +14,12 @@ size_t memory_of(const JitFunction& function) { return kEntrySize + function.nam
 
 }  // namespace
 
-JitCode::JitCode(uint32_t pid, int64_t started, size_t memory_limit)
+JitCode::JitCode(uint32_t pid, std::optional<PerfMapFile> map, size_t memory_limit)
     : image_(std::make_shared<CodeImage>(db::Image{db::ImageKind::kAnonymous,
                                                    sformat("anon (tgid:{})", pid),
                                                    sformat("run-{:016x}", db::random_id()),
                                                    {}})),
-      map_(pid, started),
+      map_(std::move(map)),
       memory_limit_(memory_limit) {}
 
 void JitCode::read_files(uint64_t round) {
@@ -27,8 +27,8 @@ void JitCode::read_files(uint64_t round) {
   previous_read_ = std::exchange(this_read_, monotonic_now());
   if (dump_) {
     dump_->read_new([this](JitFunction function, uint64_t origin) { add(std::move(function), origin); });
-  } else {
-    map_.read_new([this](JitFunction function) { add(std::move(function)); });
+  } else if (map_) {
+    map_->read_new([this](JitFunction function) { add(std::move(function)); });
   }
 }
 

@@ -17,7 +17,7 @@ namespace opaline {
 class JitCode {
  public:
   // The functions and sites take about `memory_limit` bytes at most.
-  JitCode(uint32_t pid, int64_t started, size_t memory_limit);
+  JitCode(uint32_t pid, std::optional<PerfMapFile> map, size_t memory_limit);
 
   [[nodiscard]] CodeImage& image() const { return *image_; }
   void use_dump(UniqueFd fd) {
@@ -49,7 +49,7 @@ class JitCode {
   [[nodiscard]] const JitFunction* function_in(uint64_t start, uint64_t end) const;
 
   ImagePointer image_;
-  PerfMapFile map_;
+  std::optional<PerfMapFile> map_;
   std::optional<JitDumpFile> dump_;
   size_t memory_limit_;
   size_t memory_ = 0;

@@ -11,19 +11,23 @@
 
 namespace opaline {
 
-PerfMapFile::PerfMapFile(uint32_t pid, int64_t started)
-    : directory_(open(sformat("/proc/{}/root/tmp", pid).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)),
-      owner_(geteuid()),
-      started_(process_start_time(pid).value_or(started)) {
-  const std::string status = sformat("/proc/{}/status", pid);
+PerfMapFile::PerfMapFile(uint32_t pid, int64_t earliest, int64_t latest)
+    : path_(sformat("/tmp/perf-{}.map", pid)), owner_(geteuid()), earliest_(earliest), latest_(latest) {}
+
+PerfMapFile PerfMapFile::of_process(uint32_t pid, int64_t started) {
+  PerfMapFile file(pid, process_start_time(pid).value_or(started), INT64_MAX);
   const auto last_number = [&](std::string_view key) {
-    const std::string field = read_field(status, key);
+    const std::string field = read_field(sformat("/proc/{}/status", pid), key);
     return parse_number<uint32_t>(std::string_view(field).substr(field.find_last_of(" \t") + 1));
   };
-  owner_ = last_number("Uid").value_or(owner_);
+  file.owner_ = last_number("Uid").value_or(file.owner_);
+  file.directory_ =
+      UniqueFd(open(sformat("/proc/{}/root/tmp", pid).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
   // In a container the process knows itself by another number.
-  path_ = sformat("{}/perf-{}.map", directory_ ? sformat("/proc/self/fd/{}", directory_.get()) : "/tmp",
-                  last_number("NSpid").value_or(pid));
+  if (file.directory_)
+    file.path_ =
+        sformat("/proc/self/fd/{}/perf-{}.map", file.directory_.get(), last_number("NSpid").value_or(pid));
+  return file;
 }
 
 void PerfMapFile::read_new(const JitVisit& visit) {
@@ -34,7 +38,7 @@ void PerfMapFile::read_new(const JitVisit& visit) {
   const auto size = static_cast<uint64_t>(status.st_size);
   // Anyone can put a file there, and an earlier process with this number may have left one.
   if ((status.st_uid != owner_ && status.st_uid != 0) || status.st_nlink != 1 || size > kLargestPerfMap ||
-      to_nanoseconds(status.st_ctim) + kClockGrain < started_) {
+      to_nanoseconds(status.st_ctim) + kClockGrain < earliest_ || to_nanoseconds(status.st_ctim) > latest_) {
     return;
   }
   if (std::exchange(inode_, status.st_ino) != status.st_ino || size < size_) position_ = size_ = 0;

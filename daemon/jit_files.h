@@ -27,8 +27,10 @@ inline constexpr size_t kLongestJitName = 4096;
 // /tmp/perf-PID.map, with a line "START SIZE name" for each function.
 class PerfMapFile {
  public:
-  // `started` is the process's start by the wall clock, for if it has already gone.
-  PerfMapFile(uint32_t pid, int64_t started);
+  // This user's or root's file in this /tmp, if it was last written between two times on the wall clock.
+  PerfMapFile(uint32_t pid, int64_t earliest, int64_t latest);
+  // The file as a running process sees it. `started` is for if it has already gone.
+  static PerfMapFile of_process(uint32_t pid, int64_t started);
 
   // Passes on the lines that are new since the last call. Bad lines are skipped.
   void read_new(const JitVisit& visit);
@@ -37,7 +39,8 @@ class PerfMapFile {
   UniqueFd directory_;  // the process's own /tmp
   std::string path_;
   uid_t owner_;
-  int64_t started_;
+  int64_t earliest_;
+  int64_t latest_;
   uint64_t inode_ = 0;
   uint64_t size_ = 0;
   uint64_t position_ = 0;

@@ -2,14 +2,12 @@
 
 #include <algorithm>
 
-#include "daemon/bpf_programs.h"
+#include "daemon/bpf.h"
 #include "libimage/finder.h"
 #include "libutil/text.h"
 
 namespace opaline {
 namespace {
-
-UniqueFd open_kallsyms() { return open_regular_file(std::string(db::kKernelImage)); }
 
 std::string build_id_at(const std::string& path) {
   return build_id_in_notes(read_file(path).value_or(""), std::endian::native);
@@ -23,14 +21,22 @@ auto* find_region(auto& regions, uint64_t address) {
 
 }  // namespace
 
+UniqueFd open_kallsyms() { return open_regular_file(std::string(db::kKernelImage)); }
+
+std::string running_kernel_id() { return build_id_at("/sys/kernel/notes"); }
+
+std::unique_ptr<KernelSymbols> load_running_symbols(uint64_t text_start, bool modules) {
+  auto symbols = make_bpf_symbols(text_start);
+  return symbols ? std::move(symbols) : read_kallsyms(open_kallsyms().get(), modules);
+}
+
 LiveKernel::LiveKernel(const std::string& vmlinux) {
   const UniqueFd kallsyms = open_kallsyms();
-  text_start_ = read_kernel_text_start(kallsyms.get());
-  db::Image image{
-      db::ImageKind::kKernel, std::string(db::kKernelImage), build_id_at("/sys/kernel/notes"), {}};
+  text_start_ = find_kernel_symbol(kallsyms.get(), "_stext");
+  db::Image image{db::ImageKind::kKernel, std::string(db::kKernelImage), running_kernel_id(), {}, "_stext"};
   ImageFiles files;
   if (!vmlinux.empty()) {
-    files = open_vmlinux(vmlinux, image.identity);
+    files = open_vmlinux(vmlinux, image);
     image.path = real_path(vmlinux);
     image.segments = files.segments;
     text_size_ = static_cast<uint32_t>(files.segments[0].size);
@@ -109,8 +115,9 @@ StackFrame LiveKernel::locate(uint64_t address, uint64_t round) {
 }
 
 void LiveKernel::load_symbols(bool modules) {
+  if (symbols_ && symbols_->is_live()) return;
   symbols_.reset();
-  symbols_.emplace(open_kallsyms().get(), modules);
+  symbols_ = load_running_symbols(text_start_, modules);
   if (text_size_ == 0 && symbols_->text_end() > text_start_)
     text_size_ = static_cast<uint32_t>(symbols_->text_end() - text_start_);
 }
@@ -153,15 +160,9 @@ void LiveKernel::prepare(PendingSlice& pending) {
 
 std::vector<NamedRange> LiveKernel::functions_at(const CodeImage& image, std::span<const uint64_t> offsets) {
   if (!symbols_) return {};
-  const bool is_module = image.description.kind == db::ImageKind::kModule;
-  const std::string module = is_module ? image.description.path.substr(1) : "";
-  const uint64_t base = is_module ? image.load_address : text_start_;
-  std::vector<uint64_t> addresses;
-  for (const uint64_t offset : offsets) addresses.push_back(base + offset);
-  std::vector<NamedRange> functions = symbols_->functions_at(module, addresses);
-  std::erase_if(functions, [&](const NamedRange& function) { return function.start < base; });
-  for (NamedRange& function : functions) function.start -= base;
-  return functions;
+  if (image.description.kind == db::ImageKind::kKernel)
+    return symbols_->functions_from(text_start_, "", offsets);
+  return symbols_->functions_from(image.load_address, image.description.path.substr(1), offsets);
 }
 
 }  // namespace opaline

@@ -2,12 +2,16 @@
 
 #include <atomic>
 #include <map>
-#include <optional>
 
 #include "daemon/kernel_code.h"
-#include "daemon/kernel_symbols.h"
+#include "libimage/kernel_symbols.h"
 
 namespace opaline {
+
+UniqueFd open_kallsyms();
+std::string running_kernel_id();
+// By the quickest way that is allowed. With `modules` false, they may be left out.
+std::unique_ptr<KernelSymbols> load_running_symbols(uint64_t text_start, bool modules);
 
 // The kernel that is running here.
 class LiveKernel : public KernelCode {
@@ -50,7 +54,7 @@ class LiveKernel : public KernelCode {
   bool has_hit_core_ = false;
 
   // The writer thread's.
-  std::optional<KernelSymbols> symbols_;
+  std::unique_ptr<KernelSymbols> symbols_;
   std::map<std::string, std::weak_ptr<const CodeImage>> named_modules_;
   bool has_explained_hiding_ = false;
 };

@@ -24,18 +24,19 @@ MemoryShares::MemoryShares(size_t limit) {
   unwind_tables = rest / 5 * 2;
   slices = rest / 10;
   // A larger table would save little disk.
-  segment_tables = std::min<size_t>(rest / 12, 4 << 20);
+  segment_tables = std::min<size_t>(rest / 12, 5 << 19);
   jit = rest / 12;
 }
 
 Pipeline::Pipeline(PipelineOptions options, KernelCode& kernel)
     : options_(std::move(options)),
       kernel_(kernel),
-      images_(options_.places, options_.memory.unwind_tables),
+      images_(options_.places, options_.memory.unwind_tables, options_.past),
       walker_(
           images_, kernel, [this](Process& process) -> JitCode& { return jit_of(process); },
           options_.architecture, options_.byte_order),
-      other_namespace_(is_in_pid_namespace() ? make_marker(db::kOtherNamespaceImage) : nullptr) {
+      other_namespace_(!options_.past && is_in_pid_namespace() ? make_marker(db::kOtherNamespaceImage)
+                                                               : nullptr) {
   for (const db::Event& event : options_.events) {
     events_.push_back({SliceBuilder(options_.memory.slices / options_.events.size()),
                        UnsampledLedger(event.period), event.period == 0});
@@ -47,11 +48,16 @@ void Pipeline::accept(const Record& record) {
   std::visit([&](const auto& body) { on(record, body); }, record.body);
 }
 
+int64_t Pipeline::local_time(const Record& record) const {
+  return options_.past ? options_.past->end : options_.has_monotonic_times ? record.time : monotonic_now();
+}
+
 Task& Pipeline::task_of(const Record& record) {
   if (Task* const task = processes_.find(record.pid, record.tid)) return *task;
   if (record.pid == 0)
     return processes_.add(0, record.tid, other_namespace_ ? other_namespace_->description.path : "[idle]");
   if (record.pid == db::kNone) return processes_.add(record.pid, record.tid, "[exiting]");
+  if (options_.past) return processes_.add(record.pid, record.tid, {});
   if (!processes_.has_process(record.pid)) replay_process(record.pid, *this);
   const std::string name = thread_name(record.pid, record.tid);
   Task& task = processes_.add(record.pid, record.tid, name);
@@ -61,8 +67,13 @@ Task& Pipeline::task_of(const Record& record) {
 
 JitCode& Pipeline::jit_of(Process& process) {
   if (!process.jit) {
-    process.jit = jits_.emplace_back(
-        std::make_shared<JitCode>(process.pid, to_wall_time(process.started), options_.memory.jit));
+    std::optional<PerfMapFile> map;
+    if (!options_.past) map = PerfMapFile::of_process(process.pid, to_wall_time(process.started));
+    if (options_.past && options_.past->is_this_boot)
+      map.emplace(process.pid, to_wall_time(process.started),
+                  to_wall_time(options_.past->end) + 10 * kSecond);
+    process.jit =
+        jits_.emplace_back(std::make_shared<JitCode>(process.pid, std::move(map), options_.memory.jit));
   }
   process.jit->read_files(round_);
   return *process.jit;
@@ -84,10 +95,10 @@ void Pipeline::on(const Record& record, const SampleRecord& sample) {
     });
     return event.slice.count(thread, cpu, walker_.walk_kernel_only(sample, *unknown_, round_), amount);
   }
-  const auto stack = record.pid == 0 && other_namespace_
-                         ? walker_.walk_kernel_only(sample, *other_namespace_, round_)
-                         : walker_.walk(sample, *task.process,
-                                        options_.has_monotonic_times ? record.time : monotonic_now(), round_);
+  const auto stack =
+      record.pid == 0 && other_namespace_
+          ? walker_.walk_kernel_only(sample, *other_namespace_, round_)
+          : walker_.walk(sample, *task.process, options_.past ? record.time : local_time(record), round_);
   event.slice.count(event.slice.thread_id(task.version, [&] { return task.describe(); }), cpu, stack, amount);
 }
 
@@ -96,11 +107,11 @@ void Pipeline::on(const Record& record, const MapRecord& map) {
   if (!is_real(record.pid)) return;
   Process& process = *task_of(record).process;
   const Mapping mapping{map.start, map.start + map.size, map.path.starts_with('/') ? map.offset : 0,
-                        options_.has_monotonic_times ? record.time : monotonic_now(), images_.file_of(map)};
+                        local_time(record), images_.file_of(map)};
   // A JIT compiler maps its dump only so that profilers learn of it.
   if (mapping.file && base_name(mapping.file->path).starts_with("jit-") &&
       mapping.file->path.ends_with(".dump")) {
-    for (const FileRoute& route : routes_to(record.pid, mapping)) {
+    for (const FileRoute& route : images_.routes_to(record.pid, mapping)) {
       UniqueFd fd = open_regular_file(route.path);
       if (fd && is_inode_of(fd.get(), *mapping.file)) return jit_of(process).use_dump(std::move(fd));
     }

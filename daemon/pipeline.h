@@ -28,6 +28,7 @@ struct PipelineOptions {
   bool separate_cpus = false;
   bool has_monotonic_times = true;
   uint32_t ignored_pid = db::kNone;
+  std::optional<PastRecording> past{};
 };
 
 // Attributes records, which must come in the order of time, and counts them into a slice for each event.
@@ -72,8 +73,10 @@ class Pipeline : public RecordSink {
   void on(const Record& record, const ThrottleRecord& throttle);
   void on(const Record& record, const GapRecord& gap);
   void on(const Record& record, const KernelCodeRecord& code);
-  void on(const Record& /*record*/, std::monostate /*nothing*/) {}
+  void on(const Record& /*record*/, const auto& /*other*/) {}
 
+  // By this machine's monotonic clock, and no earlier than the truth.
+  [[nodiscard]] int64_t local_time(const Record& record) const;
   Task& task_of(const Record& record);
   JitCode& jit_of(Process& process);
   void collect_jit_names(int64_t now);

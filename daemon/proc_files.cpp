@@ -104,7 +104,7 @@ bool is_in_pid_namespace() {
   return stat("/proc/self/ns/pid", &status) == 0 && status.st_ino != kFirstNamespace;
 }
 
-std::vector<FileRoute> routes_to(uint32_t pid, const Mapping& mapping) {
+std::vector<FileRoute> routes_through_process(uint32_t pid, const Mapping& mapping) {
   const MappedFile& file = *mapping.file;
   std::vector<FileRoute> routes;
   // With nothing to check them against, these could lead to the process's next program.

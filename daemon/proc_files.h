@@ -30,7 +30,7 @@ struct FileRoute {
   std::string path;
   bool is_mapped_file;  // whether it leads to what the process has mapped now, whatever its name
 };
-std::vector<FileRoute> routes_to(uint32_t pid, const Mapping& mapping);
+std::vector<FileRoute> routes_through_process(uint32_t pid, const Mapping& mapping);
 
 // Whether `fd` is the inode that was mapped, as far as the kernel has said which that was.
 bool is_inode_of(int fd, const MappedFile& file);

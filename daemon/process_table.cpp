@@ -87,7 +87,8 @@ Task* ProcessTable::on_map(const Record& record, Mapping mapping) {
   if (const int64_t renamed_at = std::exchange(task->process->renamed_at, -1);
       renamed_at >= 0 && record.time - renamed_at < kLongestExec && path.starts_with('/') &&
       base_name(path).find(".so") == std::string_view::npos) {
-    task->process = begin_process(record.pid, {.name = task->process->name, .started = renamed_at});
+    task->process = begin_process(
+        record.pid, {.name = task->process->name, .started = renamed_at, .space = task->process->space});
   }
   Process& process = *task->process;
   process.space.map(std::move(mapping));

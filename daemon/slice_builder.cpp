@@ -5,7 +5,7 @@ namespace opaline {
 size_t SliceBuilder::memory() const {
   constexpr size_t kPerThread = 192;
   constexpr size_t kPerImage = 512;
-  return frames_.memory() + nodes_.memory() + keys_.memory() + amounts_.capacity() * sizeof(db::Amount) +
+  return frames_.memory() + nodes_.memory() + keys_.memory() + amounts_.size() * sizeof(db::Amount) +
          pending_.slice.tables.threads.size() * kPerThread + pending_.images.size() * kPerImage;
 }
 
@@ -42,10 +42,15 @@ uint32_t SliceBuilder::node_id(uint32_t thread, std::span<const StackFrame> stac
          steps[shared].frame == stack[stack.size() - 1 - shared])
     ++shared;
   steps.resize(shared);
+  // Two loops, so that the look-ups of frames, which mostly miss the cache, can overlap.
+  const CodeImage* last_image = nullptr;
+  uint32_t image = 0;
   for (size_t i = stack.size() - shared; i-- > 0;) {
-    const uint32_t frame = frames_.intern({image_id(*stack[i].image), stack[i].offset});
-    steps.push_back({stack[i], nodes_.intern({steps.empty() ? db::kNone : steps.back().node, frame})});
+    if (std::exchange(last_image, stack[i].image) != stack[i].image) image = image_id(*stack[i].image);
+    steps.push_back({stack[i], frames_.intern({image, stack[i].offset})});
   }
+  for (size_t i = shared; i < steps.size(); ++i)
+    steps[i].node = nodes_.intern({i == 0 ? db::kNone : steps[i - 1].node, steps[i].node});
   return steps.back().node;
 }
 
@@ -70,13 +75,18 @@ void SliceBuilder::add_symbol(CodeImage& image, const NamedRange& function) {
 
 PendingSlice SliceBuilder::take() {
   db::Slice& slice = pending_.slice;
-  slice.tables.frames = frames_.take();
-  slice.tables.nodes = nodes_.take();
+  slice.tables.frames = frames_.values();
+  slice.tables.nodes = nodes_.values();
   slice.counts.reserve(keys_.size());
   for (uint32_t key = 0; key < keys_.size(); ++key) slice.counts.push_back({keys_[key], amounts_[key]});
-  PendingSlice taken = std::move(pending_);
-  *this = SliceBuilder(memory_limit_);
-  return taken;
+  thread_ids_.clear();
+  image_ids_.clear();
+  frames_.clear();
+  nodes_.clear();
+  keys_.clear();
+  amounts_.clear();
+  for (std::vector<Step>& steps : last_stacks_) steps.clear();
+  return std::exchange(pending_, {});
 }
 
 }  // namespace opaline

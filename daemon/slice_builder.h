@@ -4,6 +4,7 @@
 #include <span>
 
 #include "daemon/code_image.h"
+#include "libdb/node_table.h"
 
 namespace opaline {
 
@@ -29,11 +30,13 @@ class SliceBuilder {
   db::Statistics& statistics() { return pending_.slice.statistics; }
 
   // Whether it is time to flush, before detail is given up.
-  [[nodiscard]] bool is_filling() const { return memory() > memory_limit_ / 4; }
+  [[nodiscard]] bool is_filling() const { return memory() > std::min(memory_limit_ / 4, kCacheSized); }
   // Hands over the slice, and starts a new one.
   PendingSlice take();
 
  private:
+  static constexpr size_t kCacheSized = 768 << 10;
+
   struct Step {
     StackFrame frame;
     uint32_t node;
@@ -50,7 +53,7 @@ class SliceBuilder {
   HashMap<uint64_t, uint32_t> thread_ids_;
   HashMap<const CodeImage*, uint32_t> image_ids_;
   Interner<db::Frame> frames_;
-  Interner<db::Node> nodes_;
+  db::NodeTable nodes_;
   Interner<db::CountKey> keys_;
   std::vector<db::Amount> amounts_;  // by key
   // A thread's next stack mostly shares its outer frames with the last one. Outermost first.

@@ -64,7 +64,7 @@ class SliceWriter {
   KernelCode& kernel_;
   Notify notify_;
   std::vector<std::unique_ptr<db::DatabaseWriter>> databases_;
-  Compressor compressor_{3};
+  Compressor compressor_;
   RecordingOutcome outcome_;
   bool is_failing_ = false;
   int tries_after_end_ = 0;

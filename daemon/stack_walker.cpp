@@ -92,6 +92,9 @@ void StackWalker::unwind(const SampleRecord& sample, const Cpu& cpu) {
   const uint64_t mask = code_address_mask(cpu, process_->space);
   const size_t deepest = sample.is_behind ? frames_.size() + kDeepestInAHurry : kDeepestStack;
   if (sample.mode == CpuMode::kUser) registers.set(cpu.pc, sample.ip);
+  // Another CPU wrote the copy, and the walk would wait for each line of it in turn.
+  for (size_t at = 0; at < std::min<size_t>(stack.bytes.size(), 4096); at += 64)
+    __builtin_prefetch(&stack.bytes[at]);
   CodePosition position = CodePosition::kInterrupted;
   CutCause cause_if_unmapped = CutCause::kNoUserStack;
   for (;;) {

@@ -18,7 +18,9 @@ enum Column {
   kFrameOffsets,
   kNodeParents,
   kNodeFrames,
-  kSymbolPlaces,
+  kSymbolStarts,
+  kSymbolRemainders,
+  kSymbolSizes,
   kSymbolNames,
   kCountOwners,
   kCountNodes,
@@ -78,6 +80,7 @@ void code_images(auto& columns, auto& images) {
     text.number(image.kind);
     text.name(image.path);
     text.name(image.identity);
+    text.name(image.origin);
     text.size_of(image.segments, text);
     for (auto& segment : image.segments) {
       text.number(segment.offset);
@@ -137,13 +140,18 @@ void code_nodes(auto& columns, auto& nodes, uint32_t first_id) {
 }
 
 void code_symbols(auto& columns, auto& symbols) {
-  auto& places = columns[kSymbolPlaces];
   columns[kHead].size_of(symbols, columns[kSymbolNames]);
   Frame last_end;
   for (auto& symbol : symbols) {
     columns[kFrameImages].increase(symbol.image, last_end.image);
-    places.increase(symbol.offset, symbol.image == last_end.image ? last_end.offset : 0);
-    places.number(symbol.size);
+    // Most functions start at a multiple of 16.
+    uint64_t sixteens = symbol.offset / 16;
+    uint64_t remainder = symbol.offset % 16;
+    columns[kSymbolStarts].increase(sixteens, symbol.image == last_end.image ? last_end.offset / 16 : 0);
+    columns[kSymbolRemainders].number(remainder);
+    if constexpr (!std::is_const_v<std::remove_reference_t<decltype(symbol)>>)
+      symbol.offset = sixteens * 16 + remainder;
+    columns[kSymbolSizes].number(symbol.size);
     columns[kSymbolNames].name(symbol.name);
     last_end = {symbol.image, symbol.offset + symbol.size};
   }
@@ -231,7 +239,8 @@ std::string encode(const Block& block, Compressor& compressor) {
   std::string payload(1, static_cast<char>(BlockKind::kSlice));
   for (const ColumnWriter& column : columns) {
     const std::string& plain = column.bytes();
-    const std::string packed = plain.size() < kSmallestToCompress ? plain : compressor.compress(plain);
+    const int level = &column == &columns[kSymbolNames] ? 8 : 1;  // only names repay a longer search
+    const std::string packed = plain.size() < kSmallestToCompress ? plain : compressor.compress(plain, level);
     const bool is_packed = packed.size() < plain.size();
     const std::string& stored = is_packed ? packed : plain;
     protozero::add_varint_to_buffer(&payload, uint64_t{stored.size()} << 1 | (is_packed ? 1 : 0));

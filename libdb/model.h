@@ -49,6 +49,7 @@ struct Image {
   std::string path;                   // only a hint
   std::string identity;               // empty if the collector could not learn it
   std::vector<CodeSegment> segments;  // empty if the collector could not read the file
+  std::string origin{};               // for a kernel: the symbol or section from which offsets count
 
   static Image marker(std::string_view name) { return {ImageKind::kMarker, std::string(name), {}, {}}; }
   [[nodiscard]] bool is_marker(std::string_view name) const {

@@ -14,9 +14,8 @@ std::vector<uint32_t> add_all(Interner<T>& table, const std::vector<T>& values) 
   return ids;
 }
 
-template <typename T>
-std::vector<T> entries_from(const Interner<T>& table, uint32_t first_id) {
-  return {table.values().begin() + static_cast<ptrdiff_t>(first_id), table.values().end()};
+auto entries_from(const auto& table, uint32_t first_id) {
+  return std::vector(table.values().begin() + static_cast<ptrdiff_t>(first_id), table.values().end());
 }
 
 }  // namespace

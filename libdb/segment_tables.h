@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "libdb/block.h"
+#include "libdb/node_table.h"
 
 namespace opaline::db {
 
@@ -22,7 +23,7 @@ class SegmentTables {
   Interner<Image> images_;
   Interner<Thread> threads_;
   Interner<Frame> frames_;
-  Interner<Node> nodes_;
+  NodeTable nodes_;
   HashMap<Frame, size_t> symbol_hashes_;
 };
 

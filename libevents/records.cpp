@@ -16,8 +16,8 @@ void skip_words(ByteCursor& cursor, uint64_t count, uint64_t words_each = 1) {
 }
 
 std::span<const uint64_t> take_words(ByteCursor& cursor, uint64_t count, std::vector<uint64_t>& words) {
-  words.clear();
-  while (count-- > 0 && !cursor.overran()) words.push_back(cursor.u64());
+  words.resize(static_cast<size_t>(std::min<uint64_t>(count, cursor.rest().size() / 8 + 1)));
+  for (uint64_t& word : words) word = cursor.u64();
   return words;
 }
 
@@ -105,7 +105,7 @@ void RecordDecoder::decode_sample(ByteCursor& cursor, uint16_t misc, Record& rec
   }
 }
 
-void RecordDecoder::decode_other(ByteCursor& cursor, uint32_t type, uint16_t misc, Record& record) const {
+void RecordDecoder::decode_other(ByteCursor& cursor, uint32_t type, uint16_t misc, Record& record) {
   switch (type) {
     case PERF_RECORD_MMAP:
     case PERF_RECORD_MMAP2:
@@ -142,6 +142,9 @@ void RecordDecoder::decode_other(ByteCursor& cursor, uint32_t type, uint16_t mis
       break;
     case PERF_RECORD_LOST_SAMPLES:
       record.body = LostRecord{cursor.u64(), true};
+      break;
+    case kRecordDeferredChain:
+      record.body = DeferredChainRecord{cursor.u64(), take_words(cursor, cursor.u64(), chain_)};
       break;
     case PERF_RECORD_THROTTLE:
       record.body = ThrottleRecord();

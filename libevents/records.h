@@ -39,6 +39,9 @@ struct MapRecord {
   bool is_kernel = false;
 };
 
+// How perf starts the path of the kernel's own mapping.
+inline constexpr std::string_view kPerfKernelName = "[kernel.kallsyms]";
+
 struct NameRecord {
   enum class Cause : uint8_t {
     kRename,
@@ -80,6 +83,12 @@ struct KernelCodeRecord {
   bool is_removed = false;
 };
 
+// The user part of the call chains that end in `cookie`, taken when the task left the kernel.
+struct DeferredChainRecord {
+  uint64_t cookie = 0;
+  std::span<const uint64_t> chain{};
+};
+
 struct Record {
   uint32_t event = 0;  // the index among the events being sampled
   uint32_t pid = 0;
@@ -89,7 +98,7 @@ struct Record {
   uint64_t id = 0;
   // `monostate` for a record of no interest, or a malformed one.
   std::variant<std::monostate, SampleRecord, MapRecord, NameRecord, ForkRecord, ExitRecord, TallyRecord,
-               LostRecord, ThrottleRecord, GapRecord, KernelCodeRecord>
+               LostRecord, ThrottleRecord, GapRecord, KernelCodeRecord, DeferredChainRecord>
       body{};
 };
 
@@ -112,7 +121,7 @@ class RecordDecoder {
   [[nodiscard]] bool has(uint64_t field) const { return (attr_.sample_type & field) != 0; }
   void decode_identity(ByteCursor& cursor, Record& record, bool is_sample) const;
   void decode_sample(ByteCursor& cursor, uint16_t misc, Record& record);
-  void decode_other(ByteCursor& cursor, uint32_t type, uint16_t misc, Record& record) const;
+  void decode_other(ByteCursor& cursor, uint32_t type, uint16_t misc, Record& record);
   void skip_counts(ByteCursor& cursor) const;
 
   perf_event_attr attr_;

@@ -27,6 +27,8 @@ uint64_t Ring::head() const {
 std::string_view Ring::front() {
   const auto start = static_cast<size_t>(tail_ & (data_.size() - 1));
   front_size_ = std::max<size_t>(load<perf_event_header>(&data_[start]).size, sizeof(perf_event_header));
+  __builtin_prefetch(&data_[(start + front_size_ - 8) & (data_.size() - 1)]);
+  __builtin_prefetch(&data_[(start + front_size_ + 64) & (data_.size() - 1)]);
   if (start + front_size_ <= data_.size()) return data_.substr(start, front_size_);
   joined_ = data_.substr(start);
   return joined_.append(data_.substr(0, front_size_ - joined_.size()));

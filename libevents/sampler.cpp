@@ -113,6 +113,11 @@ bool Sampler::add_to(Stream& stream, pid_t task) const {
 
 // An inherited event starts a fresh period in each task, so without tallies short tasks would vanish.
 void Sampler::open_tallies(pid_t task) {
+  // To save time the kernel swaps the events of a task and its child, and then mixes up their counts, since
+  // it pairs them by their order. One event that is not inherited stops that.
+  for (const PlannedEvent& event : plan_.events) {
+    if (event.can_tally) swap_blockers_.push_back(open_perf_event(tally_attr(event.attr), {.task = task}));
+  }
   for (const int cpu : present_cpus()) {
     for (uint32_t i = 0; i < plan_.events.size(); ++i) {
       if (!plan_.events[i].can_tally || !is_sampled(cpu)) continue;

@@ -70,6 +70,7 @@ class Sampler {
   UniqueFd cgroup_;
   SamplingPlan plan_;
   Streams streams_;
+  std::vector<UniqueFd> swap_blockers_;
   size_t sample_ring_size_ = 0;
   size_t tracking_ring_size_ = 128 << 10;
   UniqueFd epoll_;

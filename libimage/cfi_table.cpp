@@ -88,6 +88,7 @@ std::optional<UnwindRule> to_rule(const Cpu& cpu, Dwarf_Frame* frame) {
   if (is_signal && dwarf_frame_register(frame, cpu.sp, room.data(), &operations, &count) == 0 && count != 0) {
     rule.saved.push_back({cpu.sp, to_location(cpu, {operations, count}, true, rule)});
   }
+  rule.find_plain_reach();
   return rule;
 }
 
@@ -116,11 +117,22 @@ CfiTable::CfiTable(const ElfFile& file, Source source) : elf_(file.new_handle())
   if (!file.is_unchanged()) cfi_ = nullptr;
 }
 
-std::optional<UnwindRule> CfiTable::rule_at(const Cpu& cpu, uint64_t address) const {
-  Dwarf_Frame* frame = nullptr;
-  if (cfi_ == nullptr || dwarf_cfi_addrframe(cfi_, address, &frame) != 0) return std::nullopt;
-  const std::unique_ptr<Dwarf_Frame, void (*)(void*)> owner(frame, std::free);
-  return to_rule(cpu, frame);
+std::optional<CfiTable::Row> CfiTable::row_at(const Cpu& cpu, uint64_t address) const {
+  Dwarf_Addr start = 0;
+  Dwarf_Addr end = 0;
+  const auto frame_at = [&](uint64_t place) {
+    Dwarf_Frame* frame = nullptr;
+    if (cfi_ != nullptr && dwarf_cfi_addrframe(cfi_, place, &frame) == 0)
+      dwarf_frame_info(frame, &start, &end, nullptr);
+    return std::unique_ptr<Dwarf_Frame, void (*)(void*)>(frame, std::free);
+  };
+  const auto frame = frame_at(address);
+  auto rule = frame ? to_rule(cpu, frame.get()) : std::nullopt;
+  if (!rule) return std::nullopt;
+  Row row{std::move(*rule), address - start, end - address};
+  // After DW_CFA_restore_state, libdw can give the start of the row that was remembered.
+  if (!frame_at(start) || end != address + row.after) row.before = 0;
+  return row;
 }
 
 }  // namespace opaline

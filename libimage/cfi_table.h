@@ -21,7 +21,13 @@ class CfiTable {
   // `file` must outlive the table.
   CfiTable(const ElfFile& file, Source source);
 
-  [[nodiscard]] std::optional<UnwindRule> rule_at(const Cpu& cpu, uint64_t address) const;
+  struct Row {
+    UnwindRule rule;
+    // The rule holds at least this far before the address, and for this many bytes from it on.
+    uint64_t before = 0;
+    uint64_t after = 1;
+  };
+  [[nodiscard]] std::optional<Row> row_at(const Cpu& cpu, uint64_t address) const;
 
  private:
   ElfHandle elf_;

@@ -51,10 +51,10 @@ bool has_checksum(const ElfFile& file, uint32_t expected) {
   return checksum == expected;
 }
 
-// Kernel offsets count from `_stext`.
-std::vector<CodeSegment> kernel_segments(const ElfFile& vmlinux) {
-  const auto start = find_symbol(vmlinux, "_stext");
-  const auto end = find_symbol(vmlinux, "_etext");
+std::vector<CodeSegment> kernel_segments(const ElfFile& vmlinux, const std::string& origin) {
+  const Section* const section = vmlinux.section(origin);
+  const auto start = section != nullptr ? section->sh_addr : find_symbol(vmlinux, origin);
+  const auto end = section != nullptr ? section->sh_addr + section->sh_size : find_symbol(vmlinux, "_etext");
   if (!start || !end) return {};
   return {{0, *start, *end - *start}};
 }
@@ -166,7 +166,7 @@ class ImageFinder::Search {
     ImageFiles& files = result_.files;
     if (!files.debug) return;
     if (image_.kind == db::ImageKind::kKernel) {
-      files.segments = kernel_segments(*files.debug);
+      files.segments = kernel_segments(*files.debug, image_.origin);
     } else if (image_.kind == db::ImageKind::kModule) {
       files.segments = files.debug->code_segments();
     } else {
@@ -220,7 +220,8 @@ SearchResult ImageFinder::find(const db::Image& image, ElfFile::Pointer binary,
   return Search(*this, image, std::move(roots)).run(std::move(binary));
 }
 
-ImageFiles open_vmlinux(const std::string& path, const std::string& build_id) {
+ImageFiles open_vmlinux(const std::string& path, const db::Image& kernel) {
+  const std::string& build_id = kernel.identity;
   const std::string failure = "cannot use " + path;
   UniqueFd fd = open_regular_file(path);
   if (!fd) throw file_error(failure, errno);
@@ -233,7 +234,7 @@ ImageFiles open_vmlinux(const std::string& path, const std::string& build_id) {
         sformat("its build-id is '{}', but the profiled kernel's is '{}'", file->identity(), build_id),
         remedy);
   }
-  ImageFiles files{file, file, kernel_segments(*file)};
+  ImageFiles files{file, file, kernel_segments(*file, kernel.origin)};
   if (files.segments.empty()) throw Error(failure, "it has no kernel symbols", remedy);
   return files;
 }

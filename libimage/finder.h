@@ -51,7 +51,7 @@ class ImageFinder {
   std::optional<std::multimap<std::string, std::string>> by_identity_;
 };
 
-// Opens a kernel image. Throws Error unless it is the kernel with that build-id, and has symbols.
-ImageFiles open_vmlinux(const std::string& path, const std::string& build_id);
+// Opens a kernel image. Throws Error unless it is that very kernel, and has symbols.
+ImageFiles open_vmlinux(const std::string& path, const db::Image& kernel);
 
 }  // namespace opaline

@@ -145,7 +145,37 @@ bool is_progress(const Cpu& cpu, const UnwindRule& rule, const Registers& regist
   return cfa > sp || (cfa == sp && (cpu.link != kNoSlot || !rule.return_address.load));
 }
 
+// Nearly every frame of a 64-bit program has its CFA at a register plus an offset, and all else at the CFA
+// plus an offset. Returns false, with nothing changed, for any other frame.
+bool try_plain_step(const Cpu& cpu, const UnwindRule& rule, const StackCopy& stack, Registers& registers) {
+  if (rule.plain_reach == 0 || cpu.word_size != 8 || stack.order != std::endian::native ||
+      !registers.has(rule.cfa.base) || !registers.has(cpu.sp))
+    return false;
+  const uint64_t cfa = registers.values[rule.cfa.base] + static_cast<uint64_t>(int64_t{rule.cfa.offset});
+  const uint64_t at = cfa - stack.start;
+  if (at > stack.bytes.size() || at < rule.plain_reach || cfa <= registers.values[cpu.sp]) return false;
+  const char* const frame = stack.bytes.data() + at;
+  const auto return_address = load<uint64_t>(frame + rule.return_address.offset);
+  if (return_address == 0) return false;
+  for (const auto& [slot, location] : rule.saved)
+    registers.set(slot, load<uint64_t>(frame + location.offset));
+  registers.values[cpu.sp] = cfa;
+  registers.values[cpu.pc] = return_address;
+  if (cpu.link != kNoSlot) registers.forget(cpu.link);
+  return true;
+}
+
 }  // namespace
+
+void UnwindRule::find_plain_reach() {
+  const auto is_plain = [&](const Location& location) {
+    plain_reach = std::max(plain_reach, 0U - static_cast<uint32_t>(location.offset));
+    return location.base == Location::kCfa && location.load && location.offset <= -8;
+  };
+  if (kind != Kind::kCall || cfa.load || !is_plain(return_address) ||
+      !std::ranges::all_of(saved, is_plain, &SavedRegister::location))
+    plain_reach = 0;
+}
 
 size_t UnwindRule::hash() const {
   size_t hash =
@@ -186,6 +216,7 @@ UnwindRule signal_return_rule(const Cpu& cpu) {
 
 StepResult step_to_caller(const Cpu& cpu, const UnwindRule& rule, const StackCopy& stack,
                           Registers& registers) {
+  if (try_plain_step(cpu, rule, stack, registers)) return StepResult::kMoved;
   if (rule.kind == Kind::kUnknown) return StepResult::kNoRule;
   if (rule.kind == Kind::kOutermost) return StepResult::kOutermost;
   Evaluator evaluator(cpu, rule, stack, registers);

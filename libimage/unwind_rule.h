@@ -51,7 +51,10 @@ struct UnwindRule {
   Location return_address{};
   std::vector<SavedRegister> saved{};  // other registers keep their values
   std::vector<Operation> operations{};
+  // For the quick way: how far below the CFA the saved words lie, or 0 if they lie elsewhere too.
+  uint32_t plain_reach = 0;
 
+  void find_plain_reach();
   bool operator==(const UnwindRule&) const = default;
   [[nodiscard]] size_t hash() const;
 };

@@ -42,7 +42,7 @@ UnwindTables::UnwindTables(const ImageFiles& files, uint64_t size_limit)
   rule_ids_.max_load_factor(0.75F);
 }
 
-std::optional<UnwindRule> UnwindTables::from_cfi(uint64_t address) {
+std::optional<CfiTable::Row> UnwindTables::from_cfi(uint64_t address) {
   for (const auto source : {CfiTable::Source::kEhFrame, CfiTable::Source::kDebugFrame}) {
     const bool in_binary = source == CfiTable::Source::kEhFrame;
     const ElfFile& file = in_binary ? binary_ : *files_.debug;
@@ -54,7 +54,7 @@ std::optional<UnwindRule> UnwindTables::from_cfi(uint64_t address) {
       table.emplace(file, source);
       table_memory_ += static_cast<size_t>(size + size / 4);  // libdw adds an index of what it has parsed
     }
-    if (auto rule = table->rule_at(*cpu_, address + (in_binary ? 0 : files_.debug_bias))) return rule;
+    if (auto row = table->row_at(*cpu_, address + (in_binary ? 0 : files_.debug_bias))) return row;
   }
   return std::nullopt;
 }
@@ -104,20 +104,32 @@ UnwindRule UnwindTables::without_tables(uint64_t address, CodePosition position)
   return setup >= window.position ? UnwindRule() : frame_pointer_rule(*cpu_);
 }
 
-UnwindRule UnwindTables::work_out(uint64_t offset, CodePosition position) {
+uint32_t UnwindTables::rule_id(uint64_t offset, CodePosition position) {
+  constexpr uint64_t kStretch = 512;
   const auto address = address_of(files_.segments, offset);
-  if (!address || cpu_ == nullptr) return {};
-  std::optional<UnwindRule> rule = from_cfi(*address);
+  if (!address || cpu_ == nullptr) return rules_.intern({});
+  // One row mostly covers a function's whole body, and libdw takes 2 microseconds to find it.
+  KnownRow& known = rows_[*address / kStretch];
+  if (*address - known.start < known.size) return known.rule;
+
+  const auto row = from_cfi(*address);
   // Where a signal return has tables at all, only x86's restore every register.
   const bool trusts_tables =
-      rule && (cpu_->link == kNoSlot || (rule->kind == Kind::kCall && binary_.fd() >= 0));
-  if (!trusts_tables && is_signal_return(*address, position)) return signal_return_rule(*cpu_);
-  if (!rule && cpu_->machine == EM_ARM) rule = from_arm_code(*address, position);
-  return rule ? *rule : without_tables(*address, position);
+      row && (cpu_->link == kNoSlot || (row->rule.kind == Kind::kCall && binary_.fd() >= 0));
+  if (!trusts_tables && is_signal_return(*address, position)) return rules_.intern(signal_return_rule(*cpu_));
+  if (!row) {
+    const auto rule = cpu_->machine == EM_ARM ? from_arm_code(*address, position) : std::nullopt;
+    return rules_.intern(rule ? *rule : without_tables(*address, position));
+  }
+  const uint32_t id = rules_.intern(row->rule);
+  const auto size = static_cast<uint32_t>(row->before + row->after);
+  if (trusts_tables && size > known.size / 4) known = {*address - row->before, size, id};
+  return id;
 }
 
 size_t UnwindTables::memory() const {
-  return table_memory_ + rule_ids_.bucket_count() * 24 + rules_.memory() + size_t{rules_.size()} * 96;
+  return table_memory_ + rule_ids_.bucket_count() * 12 + rows_.bucket_count() * 32 + rules_.memory() +
+         size_t{rules_.size()} * 96;
 }
 
 void UnwindTables::unload() {

@@ -25,8 +25,10 @@ class UnwindTables {
 
   // The reference lasts until the next call.
   const UnwindRule& rule_at(uint64_t offset, CodePosition position) {
-    const auto [entry, is_new] = rule_ids_.try_emplace(offset << 1 | static_cast<uint64_t>(position));
-    if (is_new) entry.value() = rules_.intern(work_out(offset, position));
+    if (offset > INT32_MAX) return rules_[rule_id(offset, position)];
+    const auto [entry, is_new] =
+        rule_ids_.try_emplace(static_cast<uint32_t>(offset << 1) | static_cast<uint32_t>(position));
+    if (is_new) entry.value() = rule_id(offset, position);
     return rules_[entry->second];
   }
 
@@ -36,8 +38,14 @@ class UnwindTables {
   void unload();
 
  private:
-  UnwindRule work_out(uint64_t offset, CodePosition position);
-  std::optional<UnwindRule> from_cfi(uint64_t address);
+  struct KnownRow {
+    uint64_t start = 0;
+    uint32_t size = 0;
+    uint32_t rule = 0;
+  };
+
+  uint32_t rule_id(uint64_t offset, CodePosition position);
+  std::optional<CfiTable::Row> from_cfi(uint64_t address);
   [[nodiscard]] std::optional<UnwindRule> from_arm_code(uint64_t address, CodePosition position) const;
   [[nodiscard]] UnwindRule without_tables(uint64_t address, CodePosition position) const;
   [[nodiscard]] bool is_signal_return(uint64_t address, CodePosition position) const;
@@ -49,7 +57,8 @@ class UnwindTables {
   bool is_over_limit_ = false;
   std::array<std::optional<CfiTable>, 2> tables_;  // by source
   size_t table_memory_ = 0;
-  HashMap<uint64_t, uint32_t> rule_ids_;
+  HashMap<uint32_t, uint32_t> rule_ids_;
+  HashMap<uint64_t, KnownRow> rows_;  // the latest in each stretch of code
   Interner<UnwindRule> rules_;
 };
 

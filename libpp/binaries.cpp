@@ -18,7 +18,7 @@ Binaries::Binaries(const Profile& profile, const BinaryOptions& options, const N
   for (size_t i = 0; i < entries_.size() && !options.vmlinux.empty(); ++i) {
     if (profile.images[i].kind != db::ImageKind::kKernel) continue;
     entries_[i] = std::make_unique<Entry>();
-    entries_[i]->result.files = open_vmlinux(options.vmlinux, profile.images[i].identity);
+    entries_[i]->result.files = open_vmlinux(options.vmlinux, profile.images[i]);
   }
 }
 

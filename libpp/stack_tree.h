@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "libdb/node_table.h"
 #include "libpp/report.h"
 
 namespace opaline {
@@ -37,7 +38,7 @@ class StackTree {
  private:
   void add(uint32_t node, const db::Amount& amount);
 
-  Interner<Node> nodes_;
+  db::NodeTable nodes_;
   std::vector<db::Amount> self_;
 };
 

@@ -8,14 +8,14 @@
 
 namespace opaline {
 
-Compressor::Compressor(int level) : context_(ZSTD_createCCtx(), ZSTD_freeCCtx) {
+Compressor::Compressor() : context_(ZSTD_createCCtx(), ZSTD_freeCCtx) {
   if (!context_) throw std::bad_alloc();
-  ZSTD_CCtx_setParameter(context_.get(), ZSTD_c_compressionLevel, level);
   ZSTD_CCtx_setParameter(context_.get(), ZSTD_c_hashLog, 14);
   ZSTD_CCtx_setParameter(context_.get(), ZSTD_c_chainLog, 14);
 }
 
-std::string Compressor::compress(std::string_view bytes) {
+std::string Compressor::compress(std::string_view bytes, int level) {
+  ZSTD_CCtx_setParameter(context_.get(), ZSTD_c_compressionLevel, level);
   std::string frame(ZSTD_compressBound(bytes.size()), '\0');
   const size_t size = ZSTD_compress2(context_.get(), frame.data(), frame.size(), bytes.data(), bytes.size());
   if (ZSTD_isError(size) != 0) throw Error("cannot compress", ZSTD_getErrorName(size));

@@ -13,8 +13,8 @@ namespace opaline {
 // zstd with working memory that is kept between calls and stays under 1 MB. Use from one thread.
 class Compressor {
  public:
-  explicit Compressor(int level);
-  std::string compress(std::string_view bytes);
+  Compressor();
+  std::string compress(std::string_view bytes, int level = 1);
 
  private:
   std::unique_ptr<ZSTD_CCtx_s, size_t (*)(ZSTD_CCtx_s*)> context_;

@@ -46,7 +46,7 @@ template <typename Key>
 using HashSet = tsl::robin_set<Key, Hash>;
 
 // Numbers distinct values from 0, in order of arrival. The index holds only ids, so that a value is stored
-// once: stack nodes are most of the collector's memory.
+// once.
 template <typename T>
 class Interner {
  public:
@@ -74,13 +74,12 @@ class Interner {
   [[nodiscard]] const std::vector<T>& values() const { return *values_; }
   [[nodiscard]] uint32_t size() const { return static_cast<uint32_t>(values_->size()); }
   // Leaves out what the values own, such as long strings.
-  [[nodiscard]] size_t memory() const { return values_->capacity() * sizeof(T) + index_.bucket_count() * 8; }
+  [[nodiscard]] size_t memory() const { return values_->size() * (sizeof(T) * 3 / 2 + 24); }
 
-  // Hands over the values, and starts afresh.
-  std::vector<T> take() {
-    std::vector<T> values = std::move(*values_);
-    *this = Interner();
-    return values;
+  // Keeps the room, since growing is most of the cost of filling.
+  void clear() {
+    values_->clear();
+    index_.clear();
   }
 
  private:
@@ -101,7 +100,8 @@ class Interner {
 
   // On the heap, so that the index's pointer to it survives a move.
   std::unique_ptr<std::vector<T>> values_ = std::make_unique<std::vector<T>>();
-  tsl::robin_set<Id, Hasher, Equal> index_{0, Hasher{{values_.get()}}, Equal{{values_.get()}}};
+  tsl::robin_set<Id, Hasher, Equal, std::allocator<Id>, true> index_{0, Hasher{{values_.get()}},
+                                                                     Equal{{values_.get()}}};
 };
 
 }  // namespace opaline

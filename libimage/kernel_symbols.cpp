@@ -1,6 +1,7 @@
-#include "daemon/kernel_symbols.h"
+#include "libimage/kernel_symbols.h"
 
 #include <algorithm>
+#include <map>
 
 #include "libdb/columns.h"
 #include "libutil/text.h"
@@ -44,10 +45,29 @@ bool is_better_name(std::string_view name, std::string_view other) {
   return marks_section(name) == marks_section(other) ? is_plainer_name(name, other) : marks_section(other);
 }
 
-}  // namespace
+struct Chunk {
+  uint64_t start = 0;
+  uint64_t end = 0;
+  std::string packed;
+};
+
+// Kept compressed: as plain text the names would be most of the collector's memory.
+class SymbolCopy : public KernelSymbols {
+ public:
+  SymbolCopy(int kallsyms, bool modules);
+  [[nodiscard]] uint64_t text_end() const override { return text_end_; }
+  [[nodiscard]] bool is_live() const override { return false; }
+  std::vector<NamedRange> functions_at(const std::string& module,
+                                       std::span<const uint64_t> addresses) override;
+
+ private:
+  std::map<std::string, std::vector<Chunk>> chunks_;  // by module
+  uint64_t text_end_ = 0;
+  Decompressor decompressor_;
+};
 
 // Takes symbols in the order of their addresses. Each is stored as its size and name.
-class KernelSymbols::Packer {
+class Packer {
  public:
   Packer(std::vector<Chunk>& chunks, Compressor& compressor) : chunks_(chunks), compressor_(compressor) {}
 
@@ -85,18 +105,8 @@ class KernelSymbols::Packer {
   std::string name_;
 };
 
-uint64_t read_kernel_text_start(int kallsyms) {
-  uint64_t start = 0;
-  for_each_line(kallsyms, [&](std::string_view text) {
-    const Line line = parse_line(text);
-    if (line.name == "_stext") start = line.address;
-    return line.name != "_stext";
-  });
-  return start;
-}
-
-KernelSymbols::KernelSymbols(int kallsyms, bool modules) {
-  Compressor compressor(1);
+SymbolCopy::SymbolCopy(int kallsyms, bool modules) {
+  Compressor compressor;
   Packer core(chunks_[""], compressor);
   // A module's symbols come together, but in no order.
   std::string module;
@@ -128,8 +138,8 @@ KernelSymbols::KernelSymbols(int kallsyms, bool modules) {
   core.finish(text_end_);
 }
 
-std::vector<NamedRange> KernelSymbols::functions_at(const std::string& module,
-                                                    std::span<const uint64_t> addresses) {
+std::vector<NamedRange> SymbolCopy::functions_at(const std::string& module,
+                                                 std::span<const uint64_t> addresses) {
   std::vector<NamedRange> functions;
   for (const Chunk& chunk : chunks_[module]) {
     auto wanted = std::ranges::lower_bound(addresses, chunk.start);
@@ -146,6 +156,35 @@ std::vector<NamedRange> KernelSymbols::functions_at(const std::string& module,
     }
   }
   return functions;
+}
+
+}  // namespace
+
+std::vector<NamedRange> KernelSymbols::functions_from(uint64_t origin, const std::string& module,
+                                                      std::span<const uint64_t> offsets) {
+  std::vector<uint64_t> addresses;
+  for (const uint64_t offset : offsets) {
+    if (origin + offset >= origin && (!module.empty() || origin + offset < text_end()))
+      addresses.push_back(origin + offset);
+  }
+  std::vector<NamedRange> functions = functions_at(module, addresses);
+  std::erase_if(functions, [&](const NamedRange& function) { return function.start < origin; });
+  for (NamedRange& function : functions) function.start -= origin;
+  return functions;
+}
+
+uint64_t find_kernel_symbol(int kallsyms, std::string_view name) {
+  uint64_t start = 0;
+  for_each_line(kallsyms, [&](std::string_view text) {
+    const Line line = parse_line(text);
+    if (line.name == name) start = line.address;
+    return line.name != name;
+  });
+  return start;
+}
+
+std::unique_ptr<KernelSymbols> read_kallsyms(int kallsyms, bool modules) {
+  return std::make_unique<SymbolCopy>(kallsyms, modules);
 }
 
 }  // namespace opaline

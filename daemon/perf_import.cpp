@@ -1,0 +1,104 @@
+#include "daemon/perf_import.h"
+
+#include <sys/stat.h>
+
+#include "daemon/namer.h"
+#include "daemon/pipeline.h"
+#include "daemon/recorded_kernel.h"
+#include "libdb/session.h"
+#include "libdb/writer.h"
+#include "libevents/machine.h"
+#include "libevents/perf_file.h"
+#include "libutil/clock.h"
+
+namespace opaline {
+namespace {
+
+constexpr size_t kMemory = 256 << 20;
+
+// Starts at the first record, since in a pipe the header comes as records too.
+class Importer : public RecordSink {
+ public:
+  Importer(const PerfImport& import, const PerfHeader& header, db::Storage& storage)
+      : import_(import), header_(header), storage_(storage) {}
+
+  void accept(const Record& record) override {
+    if (!pipeline_) begin();
+    if (record.event >= databases_.size())
+      throw Error("cannot import " + import_.name, "an event is described only after the first records");
+    if (time_.begin == 0) time_.begin = record.time;
+    if (record.time - time_.begin >= kSecond || ++records_ % 256 == 0) {
+      pipeline_->end_round();
+      if (record.time - time_.begin >= kSecond || pipeline_->wants_flush()) flush(false);
+    }
+    time_.end = std::max(time_.end, record.time);
+    pipeline_->accept(record);
+  }
+
+  uint64_t finish() {
+    if (pipeline_) flush(true);
+    uint64_t samples = 0;
+    for (const auto& database : databases_) samples += database->samples_written();
+    return samples;
+  }
+
+ private:
+  void begin() {
+    struct stat status {};
+    fstat(import_.fd, &status);
+    const int64_t age = S_ISREG(status.st_mode) ? wall_now() - to_nanoseconds(status.st_mtim) : 0;
+    // A killed perf has not said which machine it ran on. Inodes and build-ids then decide alone.
+    const db::Machine here = describe_machine();
+    db::Machine machine = header_.machine;
+    const bool is_this_boot = machine.host == here.host && machine.kernel_release == here.kernel_release &&
+                              age < read_clock(CLOCK_BOOTTIME);
+    if (machine.architecture.empty()) machine.architecture = here.architecture;
+
+    PipelineOptions options{.architecture = machine.architecture,
+                            .byte_order = header_.order,
+                            .places = import_.places,
+                            .memory = MemoryShares(kMemory),
+                            .separate_cpus = import_.separate_cpus,
+                            .past = PastRecording{monotonic_now() - age, is_this_boot}};
+    for (const PerfEvent& event : header_.events) {
+      options.events.push_back(event.describe());
+      const db::Run run{db::random_id(), options.events.back(), machine, "imported from " + import_.name,
+                        event.stack_mode()};
+      databases_.push_back(
+          std::make_unique<db::DatabaseWriter>(storage_, run, options.memory.segment_tables));
+    }
+    kernel_.emplace(is_this_boot);
+    pipeline_.emplace(std::move(options), *kernel_);
+  }
+
+  void flush(bool is_last) {
+    std::vector<PendingSlice> slices = pipeline_->take_slices(time_);
+    time_.begin = 0;
+    for (size_t i = 0; i < slices.size(); ++i) {
+      add_names(slices[i], *kernel_);
+      slices[i].slice.ends_run = is_last;
+      databases_[i]->write(slices[i].slice, compressor_);
+    }
+  }
+
+  const PerfImport& import_;
+  const PerfHeader& header_;
+  db::Storage& storage_;
+  std::optional<RecordedKernel> kernel_;
+  std::optional<Pipeline> pipeline_;
+  std::vector<std::unique_ptr<db::DatabaseWriter>> databases_;
+  Compressor compressor_;
+  db::TimeSpan time_;
+  uint64_t records_ = 0;
+};
+
+}  // namespace
+
+uint64_t import_perf_data(const PerfImport& import, db::Storage& storage) {
+  PerfFile file(import.fd, import.name, import.notify);
+  Importer importer(import, file.header(), storage);
+  file.read_records(importer, import.progress);
+  return importer.finish();
+}
+
+}  // namespace opaline
