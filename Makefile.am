@@ -105,19 +105,30 @@ bin_operf_LDFLAGS = $(target_ldflags)
 if REPORT_TOOLS
 noinst_LIBRARIES += lib/libpp.a
 lib_libpp_a_SOURCES = \
+  libpp/annotation.cpp libpp/annotation.h \
+  libpp/archive.cpp libpp/archive.h \
+  libpp/assembly_annotation.cpp libpp/assembly_annotation.h \
   libpp/binaries.cpp libpp/binaries.h \
   libpp/call_graph.cpp libpp/call_graph.h \
   libpp/call_tree.cpp libpp/call_tree.h \
+  libpp/comparison.cpp libpp/comparison.h \
   libpp/cut_stacks.cpp libpp/cut_stacks.h \
   libpp/debuginfod.cpp libpp/debuginfod.h \
   libpp/demangle.cpp libpp/demangle.h \
   libpp/folded_format.cpp libpp/folded_format.h \
   libpp/functions.cpp libpp/functions.h \
+  libpp/gmon_format.cpp libpp/gmon_format.h \
   libpp/grouping.cpp libpp/grouping.h \
+  libpp/objdump.cpp libpp/objdump.h \
+  libpp/oprofile_file.cpp libpp/oprofile_file.h \
+  libpp/oprofile_import.cpp libpp/oprofile_import.h \
+  libpp/oprofile_name.cpp libpp/oprofile_name.h \
+  libpp/oprofile_session.cpp libpp/oprofile_session.h \
   libpp/output.cpp libpp/output.h \
   libpp/profile.cpp libpp/profile.h \
   libpp/report.cpp libpp/report.h \
   libpp/sessions.cpp libpp/sessions.h \
+  libpp/source_annotation.cpp libpp/source_annotation.h \
   libpp/specification.cpp libpp/specification.h \
   libpp/stack_tree.cpp libpp/stack_tree.h \
   libpp/summary.cpp libpp/summary.h \
@@ -125,7 +136,8 @@ lib_libpp_a_SOURCES = \
   libpp/symbol_list.cpp libpp/symbol_list.h \
   libpp/table.cpp libpp/table.h \
   libpp/table_views.cpp libpp/table_views.h \
-  libpp/text_format.cpp libpp/text_format.h
+  libpp/text_format.cpp libpp/text_format.h \
+  libpp/xml_format.cpp libpp/xml_format.h
 
 report_libraries = lib/libpp.a $(base_libraries) -liberty $(CORE_LIBS)
 report_ldflags = $(AM_LDFLAGS)
@@ -144,10 +156,19 @@ noinst_LIBRARIES += lib/libcommand.a
 lib_libcommand_a_SOURCES = pp/command_line.cpp pp/command_line.h
 tool_libraries = lib/libcommand.a $(report_libraries) $(boost_library)
 
-bin_PROGRAMS += bin/opreport bin/opimport
+bin_PROGRAMS += bin/opreport bin/opannotate bin/opgprof bin/oparchive bin/opimport
 bin_opreport_SOURCES = pp/opreport.cpp
 bin_opreport_LDADD = $(tool_libraries)
 bin_opreport_LDFLAGS = $(report_ldflags)
+bin_opannotate_SOURCES = pp/opannotate.cpp
+bin_opannotate_LDADD = $(tool_libraries)
+bin_opannotate_LDFLAGS = $(report_ldflags)
+bin_opgprof_SOURCES = pp/opgprof.cpp
+bin_opgprof_LDADD = $(tool_libraries)
+bin_opgprof_LDFLAGS = $(report_ldflags)
+bin_oparchive_SOURCES = pp/oparchive.cpp
+bin_oparchive_LDADD = $(tool_libraries)
+bin_oparchive_LDFLAGS = $(report_ldflags)
 bin_opimport_SOURCES = pp/opimport.cpp
 bin_opimport_LDADD = $(collect_libraries) $(tool_libraries)
 bin_opimport_LDFLAGS = $(report_ldflags)

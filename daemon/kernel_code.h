@@ -31,7 +31,7 @@ class KernelCode {
 
 // An image for one function that the kernel generated.
 inline ImagePointer make_generated_image(const std::string& name, uint64_t size) {
-  auto image = std::make_shared<CodeImage>(db::Image{db::ImageKind::kBpf, name, {}, {}});
+  auto image = std::make_shared<CodeImage>(db::Image{db::ImageKind::kGenerated, name, {}, {}});
   image->functions = {{0, size, name}};
   return image;
 }

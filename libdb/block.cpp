@@ -49,6 +49,7 @@ void code_run(auto& column, auto& run) {
   column.text(run.machine.cpu);
   column.text(run.machine.kernel_release);
   column.number(run.machine.cpu_count);
+  column.number(run.machine.kilohertz);
   column.text(run.target);
   column.number(run.stacks);
   column.number(run.separate_threads);

@@ -1,6 +1,7 @@
 // What a database holds. doc/format.md describes the bytes.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <compare>
 #include <cstdint>
@@ -17,8 +18,14 @@ namespace opaline::db {
 inline constexpr uint32_t kNone = UINT32_MAX;
 
 // The values of these enums are stored.
-enum class ImageKind : uint8_t { kFile, kKernel, kModule, kVdso, kAnonymous, kBpf, kMarker, kEnd };
-enum class StackMode : uint8_t { kFlat, kKernelChain, kUnwound, kEnd };
+enum class ImageKind : uint8_t { kFile, kKernel, kModule, kVdso, kAnonymous, kGenerated, kMarker, kEnd };
+enum class StackMode : uint8_t {
+  kFlat,
+  kKernelChain,
+  kUnwound,
+  kArcs,  // from OProfile: each count is that of a caller and its callee, and not a sample
+  kEnd
+};
 // Why a stack ends early. It is the offset of the frame in `kCutImage` at the stack's root.
 enum class CutCause : uint8_t {
   kStackCopy,
@@ -157,6 +164,15 @@ struct Tables {
   std::vector<Node> nodes;
   std::vector<Symbol> symbols;
 
+  // Those of the image's frames, sorted.
+  [[nodiscard]] std::vector<uint64_t> offsets_in(uint32_t image) const {
+    std::vector<uint64_t> offsets;
+    for (const Frame& frame : frames) {
+      if (frame.image == image) offsets.push_back(frame.offset);
+    }
+    std::ranges::sort(offsets);
+    return offsets;
+  }
   bool operator==(const Tables&) const = default;
 };
 
@@ -196,6 +212,7 @@ struct Event {
   bool kernel = true;
   bool user = true;
 
+  [[nodiscard]] bool is_oprofile_timer() const { return name == "TIMER" && period == 0; }
   bool operator==(const Event&) const = default;
 };
 
@@ -205,6 +222,7 @@ struct Machine {
   std::string cpu;
   std::string kernel_release;
   uint64_t cpu_count = 0;
+  uint64_t kilohertz = 0;  // 0 if not known
 
   bool operator==(const Machine&) const = default;
 };

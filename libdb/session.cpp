@@ -23,15 +23,6 @@ namespace {
 constexpr std::string_view kStagingPrefix = ".new-";
 constexpr std::string_view kTrashPrefix = ".old-";
 
-void make_directories(const std::string& path) {
-  if (path.empty() || is_directory(path)) return;
-  if (const std::string parent(directory_name(path)); parent != path) make_directories(parent);
-  if (mkdir(path.c_str(), 0777) != 0) {
-    const int code = errno;
-    if (!is_directory(path)) throw file_error("cannot create " + path, code == EEXIST ? ENOTDIR : code);
-  }
-}
-
 // What cannot be removed now is tried again by the next recording.
 void remove_tree(const std::string& path) {
   const auto remove_entry = [](const char* entry, const struct stat*, int, FTW*) {
@@ -68,10 +59,10 @@ uint64_t random_id() {
   return id;
 }
 
-SessionStore::SessionStore(std::string directory, Mode mode, Backend backend)
+SessionStore::SessionStore(std::string directory, Mode mode, Backend backend, const std::string& profile_name)
     : directory_(std::move(directory)),
       samples_(directory_ + "/samples"),
-      current_(samples_ + "/current"),
+      current_(samples_ + "/" + profile_name),
       id_(sformat("{:016x}", random_id())),
       staging_(sformat("{}/{}{}", samples_, kStagingPrefix, id_)),
       mode_(mode),

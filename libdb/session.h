@@ -20,7 +20,8 @@ class SessionStore : public Storage {
   };
 
   // Creates the directory and locks it. Throws Error if another collector holds the lock.
-  SessionStore(std::string directory, Mode mode, Backend backend);
+  SessionStore(std::string directory, Mode mode, Backend backend,
+               const std::string& profile_name = "current");
   SessionStore(const SessionStore&) = delete;
   SessionStore& operator=(const SessionStore&) = delete;
   ~SessionStore() override;

@@ -21,19 +21,6 @@ std::string stem_of(std::string_view path) {
   return stem.starts_with("vmlinux") ? "vmlinux" : stem;
 }
 
-// Links to directories are not followed: build trees are full of loops.
-void index_tree(const std::string& directory, std::multimap<std::string, std::string>& index) {
-  for (const std::string& name : list_directory(directory).value_or(std::vector<std::string>())) {
-    std::string path = sformat("{}/{}", directory, name);
-    struct stat status {};
-    if (lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) {
-      index_tree(path, index);
-    } else {
-      index.emplace(stem_of(name), std::move(path));
-    }
-  }
-}
-
 int richness(const ElfFile::Pointer& file) {
   if (!file) return -1;
   const auto has = [&](std::string_view name) { return file->section(name) != nullptr ? 1 : 0; };
@@ -64,7 +51,11 @@ std::vector<CodeSegment> kernel_segments(const ElfFile& vmlinux, const std::stri
 class ImageFinder::Search {
  public:
   Search(ImageFinder& finder, const db::Image& image, std::vector<std::string> roots)
-      : finder_(finder), places_(finder.places_), image_(image), roots_(std::move(roots)) {}
+      : finder_(finder),
+        places_(finder.places_),
+        image_(image),
+        identity_(image.identity),
+        roots_(std::move(roots)) {}
 
   SearchResult run(ElfFile::Pointer binary) {
     if (binary) accept(std::move(binary));
@@ -74,11 +65,11 @@ class ImageFinder::Search {
     for (const std::string& directory : places_.image_paths) try_build_id(directory);
     try_debug_link();
     if (!is_complete() && places_.try_any_name) {
-      const auto [first, last] = finder_.paths_by_identity().equal_range(image_.identity);
+      const auto [first, last] = finder_.paths_by_identity().equal_range(identity_);
       for (auto entry = first; entry != last; ++entry) try_file(entry->second);
     }
-    if (!is_complete() && places_.download && is_build_id(image_.identity)) {
-      if (const std::string path = places_.download(image_.identity); !path.empty()) try_file(path);
+    if (!is_complete() && places_.download && is_build_id(identity_)) {
+      if (const std::string path = places_.download(identity_); !path.empty()) try_file(path);
     }
     place_segments();
     return std::move(result_);
@@ -87,8 +78,21 @@ class ImageFinder::Search {
  private:
   [[nodiscard]] bool is_complete() const { return richness(result_.files.debug) >= 6; }
 
+  [[nodiscard]] bool fits_mtime(const ElfFile& file) const {
+    const auto recorded = mtime_of_identity(identity_);
+    if (!recorded || !file.has_code()) return false;
+    // OProfile never saw a module's file, so the user's word must do.
+    if (image_.kind == db::ImageKind::kModule)
+      return file.header().e_type == ET_REL && !file.path().ends_with(".o");
+    struct stat status {};
+    return base_name(file.path()) == base_name(image_.path) &&
+           (places_.ignore_mtime ||
+            (fstat(file.fd(), &status) == 0 && static_cast<uint64_t>(status.st_mtime) == *recorded));
+  }
+
   void accept(ElfFile::Pointer file) {
     ImageFiles& files = result_.files;
+    if (mtime_of_identity(identity_)) identity_ = file->identity();
     if (!files.binary && file->has_code()) files.binary = file;
     if (richness(file) > richness(files.debug)) files.debug = std::move(file);
   }
@@ -99,7 +103,7 @@ class ImageFinder::Search {
     tried_.push_back(path);
     ElfFile::Pointer file = places_.open(path);
     if (!file) return;
-    if (file->identity() == image_.identity ||
+    if (file->identity() == identity_ || fits_mtime(*file) ||
         (checksum && !is_build_id(file->identity()) && has_checksum(*file, *checksum))) {
       std::erase(result_.rejected, path);
       accept(std::move(file));
@@ -124,7 +128,8 @@ class ImageFinder::Search {
   void try_recorded_path(const std::string& root) {
     const std::string& release = places_.kernel_release;
     if (image_.kind == db::ImageKind::kModule) {
-      try_tree(sformat("{}/lib/modules/{}", root, release), image_.path);
+      if (!release.empty() || !root.empty())
+        try_tree(sformat("{}/lib/modules/{}", root, release), image_.path);
     } else if (image_.kind == db::ImageKind::kKernel) {
       if (image_.path != db::kKernelImage) try_place(root + image_.path);
       try_place(sformat("{}/boot/vmlinux-{}", root, release));
@@ -138,7 +143,7 @@ class ImageFinder::Search {
   }
 
   void try_build_id(const std::string& directory) {
-    const std::string& id = image_.identity;
+    const std::string& id = identity_;
     if (is_build_id(id))
       try_place(sformat("{}/.build-id/{}/{}.debug", directory, id.substr(0, 2), id.substr(2)));
   }
@@ -165,6 +170,7 @@ class ImageFinder::Search {
   void place_segments() {
     ImageFiles& files = result_.files;
     if (!files.debug) return;
+    files.names_stubs = !mtime_of_identity(image_.identity);
     if (image_.kind == db::ImageKind::kKernel) {
       files.segments = kernel_segments(*files.debug, image_.origin);
     } else if (image_.kind == db::ImageKind::kModule) {
@@ -180,6 +186,7 @@ class ImageFinder::Search {
   ImageFinder& finder_;
   const SearchPlaces& places_;
   const db::Image& image_;
+  std::string identity_;  // the binary's own, once it is found
   std::vector<std::string> roots_;
   std::vector<std::string> tried_;
   SearchResult result_;
@@ -196,7 +203,9 @@ ImageFinder::ImageFinder(SearchPlaces places) : places_(std::move(places)) {
 
 const ImageFinder::NameIndex& ImageFinder::index_of(const std::string& directory) {
   const auto [entry, is_new] = indexes_.try_emplace(directory);
-  if (is_new) index_tree(directory, entry->second);
+  for (const std::string& file : is_new ? list_tree(directory) : std::vector<std::string>()) {
+    entry->second.emplace(stem_of(file), sformat("{}/{}", directory, file));
+  }
   return entry->second;
 }
 
@@ -220,6 +229,12 @@ SearchResult ImageFinder::find(const db::Image& image, ElfFile::Pointer binary,
   return Search(*this, image, std::move(roots)).run(std::move(binary));
 }
 
+std::string identity_of_mtime(uint64_t seconds) { return sformat("mtime-{}", seconds); }
+
+std::optional<uint64_t> mtime_of_identity(std::string_view identity) {
+  return take_field(identity, '-') == "mtime" ? parse_number<uint64_t>(identity) : std::nullopt;
+}
+
 ImageFiles open_vmlinux(const std::string& path, const db::Image& kernel) {
   const std::string& build_id = kernel.identity;
   const std::string failure = "cannot use " + path;
@@ -228,7 +243,8 @@ ImageFiles open_vmlinux(const std::string& path, const db::Image& kernel) {
   const ElfFile::Pointer file = ElfFile::adopt(std::move(fd), path);
   const char* const remedy = "give the uncompressed, unstripped vmlinux from the build of that kernel";
   if (!file) throw Error(failure, "it is not an ELF file", remedy);
-  if (build_id.empty() || file->identity() != build_id) {
+  // OProfile recorded nothing to check it by.
+  if (!mtime_of_identity(build_id) && (build_id.empty() || file->identity() != build_id)) {
     throw Error(
         failure,
         sformat("its build-id is '{}', but the profiled kernel's is '{}'", file->identity(), build_id),

@@ -17,6 +17,8 @@ struct SearchPlaces {
   std::string kernel_release;
   // Whether to open every file under `image_paths` when none of a fitting name will do.
   bool try_any_name = false;
+  // Whether a file of the right name will do for an image that is known only by its modification time.
+  bool ignore_mtime = false;
   std::function<ElfFile::Pointer(const std::string& path)> open = ElfFile::open;
   // The last resort: the path of a downloaded debug file for a build-id, or "".
   std::function<std::string(const std::string& build_id)> download;
@@ -50,6 +52,10 @@ class ImageFinder {
   std::map<std::string, NameIndex> indexes_;
   std::optional<std::multimap<std::string, std::string>> by_identity_;
 };
+
+// All that OProfile records of a file. 0 means that it had none to look at.
+std::string identity_of_mtime(uint64_t seconds);
+std::optional<uint64_t> mtime_of_identity(std::string_view identity);
 
 // Opens a kernel image. Throws Error unless it is that very kernel, and has symbols.
 ImageFiles open_vmlinux(const std::string& path, const db::Image& kernel);

@@ -65,7 +65,8 @@ std::vector<NamedRange> ImageFiles::functions_at(std::span<const uint64_t> offse
   };
 
   // Stubs come first: some linkers put a symbol of their own over them.
-  if (binary) consult(*binary, 0, [&](const auto& addresses) { return find_plt_stubs(*binary, addresses); });
+  if (binary && names_stubs)
+    consult(*binary, 0, [&](const auto& addresses) { return find_plt_stubs(*binary, addresses); });
   if (debug && debug->section(".symtab") != nullptr) {
     consult(*debug, debug_bias, in_table(debug.get(), ".symtab"));
   } else if (binary) {

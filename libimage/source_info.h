@@ -30,6 +30,8 @@ class SourceInfo {
   SourceInfo(const ImageFiles& files, std::span<const std::string> roots);
 
   [[nodiscard]] bool has_dwarf() const { return dwarf_ != nullptr; }
+  // The file that `dwz` split off; or null.
+  [[nodiscard]] ElfFile::Pointer shared_file() const { return shared_dwarf_ ? shared_file_ : nullptr; }
   SourceLine line_at(uint64_t offset);
   // For each of `offsets`, the calls that were inlined there, outermost first.
   std::vector<std::vector<InlinedCall>> inlined_at(std::span<const uint64_t> offsets);

@@ -5,15 +5,29 @@
 
 namespace opaline {
 
+namespace {
+
+SearchPlaces places_for(const Profile& profile, const BinaryOptions& options, const Notify& notify) {
+  SearchPlaces places = options.places();
+  places.kernel_release = profile.events.front().run.machine.kernel_release;
+  places.download = make_debuginfod_client(notify);
+  return places;
+}
+
+}  // namespace
+
+SearchPlaces BinaryOptions::places() const {
+  return {.roots = {root},
+          .image_paths = image_paths,
+          .try_any_name = true,
+          .ignore_mtime = ignore_mtime,
+          .open = open_compressed_elf};
+}
+
 Binaries::Binaries(const Profile& profile, const BinaryOptions& options, const Notify& notify)
     : profile_(profile),
       roots_{options.root},
-      finder_({.roots = roots_,
-               .image_paths = options.image_paths,
-               .kernel_release = profile.events.front().run.machine.kernel_release,
-               .try_any_name = true,
-               .open = open_compressed_elf,
-               .download = make_debuginfod_client(notify)}),
+      finder_(places_for(profile, options, notify)),
       entries_(profile.images.size()) {
   for (size_t i = 0; i < entries_.size() && !options.vmlinux.empty(); ++i) {
     if (profile.images[i].kind != db::ImageKind::kKernel) continue;
@@ -48,7 +62,19 @@ std::string Binaries::explain_lack(uint32_t image, std::string_view wanted) {
   if (identity.empty())
     return "the file was gone, replaced or unreadable before the collector could identify it";
   const SearchResult& result = search(image);
-  const std::string label = is_build_id(identity) ? "build-id " + identity : "the code hash " + identity;
+  const auto mtime = mtime_of_identity(identity);
+  if (mtime && profile_.images[image].path == db::kKernelImage) {
+    return "OProfile kept no kernel names; copy that boot's /proc/kallsyms under --root, or give --vmlinux";
+  }
+  if (mtime && !result.files.debug && !result.rejected.empty()) {
+    return sformat(
+        "the modification time of {} is not the one that OProfile recorded; if it is the same build, add "
+        "--ignore-mtime",
+        join(result.rejected, ", "));
+  }
+  const std::string label = mtime                   ? "that name"
+                            : is_build_id(identity) ? "build-id " + identity
+                                                    : "the code hash " + identity;
   std::string text = result.files.debug ? sformat("{} has no {}, and no other file with {} was found",
                                                   result.files.debug->path(), wanted, label)
                                         : sformat("no file with {} was found", label);

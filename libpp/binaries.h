@@ -14,6 +14,9 @@ struct BinaryOptions {
   std::string root;  // empty for this machine's own
   std::vector<std::string> image_paths;
   std::string vmlinux;
+  bool ignore_mtime = false;
+
+  [[nodiscard]] SearchPlaces places() const;
 };
 
 // The files on this machine that hold a profile's images, each looked for when it is first needed.

@@ -53,6 +53,22 @@ class CallGraph {
     });
   }
 
+  // OProfile's arcs count a sample once for each level of a recursion, and that cannot be undone.
+  void add_arcs() {
+    const Profile& profile = report_.profile;
+    for (const Row& row : profile.arcs) {
+      if (!report_.grouping.has_class(row)) continue;
+      const auto block_at = [&](Row end) {
+        return block_id({report_.grouping.application_of(end), report_.function_of(end)});
+      };
+      const uint32_t caller = block_at({.thread = row.thread, .node = profile.nodes[row.node].parent});
+      const uint32_t column = report_.grouping.class_of(row);
+      const uint32_t callee = block_at(row);
+      arc_amounts_[arc_id(caller, callee)][column] += row.amount;
+      if (caller != callee) blocks_[caller].total[column] += row.amount;
+    }
+  }
+
   std::vector<CallBlock> finish() {
     for (uint32_t arc = 0; arc < arcs_.size(); ++arc) {
       CallBlock& caller = blocks_[arcs_[arc] >> 32];
@@ -103,11 +119,30 @@ class CallGraph {
   std::vector<uint32_t> arc_uses_;
 };
 
+std::vector<const SymbolRow*> pointers_to(const std::vector<SymbolRow>& rows) {
+  std::vector<const SymbolRow*> pointers;
+  pointers.reserve(rows.size() + 1);
+  for (const SymbolRow& row : rows) pointers.push_back(&row);
+  return pointers;
+}
+
 }  // namespace
+
+std::vector<const SymbolRow*> CallBlock::caller_list() const { return pointers_to(callers); }
+
+std::vector<const SymbolRow*> CallBlock::callee_list() const {
+  std::vector<const SymbolRow*> list = pointers_to(callees);
+  const auto is_larger = [&](const SymbolRow* callee) {
+    return magnitude(callee->amounts.front()) >= magnitude(self.amounts.front());
+  };
+  list.insert(std::ranges::partition_point(list, is_larger), &self);
+  return list;
+}
 
 std::vector<CallBlock> list_call_graph(Report& report) {
   CallGraph graph(report);
   graph.add_stacks();
+  graph.add_arcs();
   return graph.finish();
 }
 

@@ -12,6 +12,10 @@ struct CallBlock {
   Amounts total;                   // of the stacks that it is in
   std::vector<SymbolRow> callers;  // the smallest first
   std::vector<SymbolRow> callees;  // the largest first
+
+  [[nodiscard]] std::vector<const SymbolRow*> caller_list() const;
+  // With `self` among them.
+  [[nodiscard]] std::vector<const SymbolRow*> callee_list() const;
 };
 
 // The blocks that reach the threshold, in the order of the report.

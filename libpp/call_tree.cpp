@@ -6,12 +6,6 @@
 
 namespace opaline {
 
-db::Amount sum_of(const Amounts& amounts) {
-  db::Amount sum;
-  for (const db::Amount& amount : amounts) sum += amount;
-  return sum;
-}
-
 std::vector<TreeLine> list_call_tree(Report& report, TreeDirection direction) {
   report.grouping.require_one_event("a tree");
   std::vector<uint32_t> labels(report.functions().size());

@@ -20,6 +20,4 @@ struct TreeLine {
 // applications.
 std::vector<TreeLine> list_call_tree(Report& report, TreeDirection direction);
 
-db::Amount sum_of(const Amounts& amounts);
-
 }  // namespace opaline

@@ -47,6 +47,9 @@ void explain_cut_stacks(const Profile& profile, const Notify& notify) {
       })) {
     return notify("this profile has no callers; record them with 'operf --callgraph'");
   }
+  if (!profile.arcs.empty())
+    return notify(
+        "OProfile recorded pairs of caller and callee, not whole stacks, so only --callgraph shows callers");
   // For each node, the node just below its root, or itself if it is a root.
   std::vector<uint32_t> outermost(profile.nodes.size());
   for (uint32_t node = 0; node < profile.nodes.size(); ++node) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "libpp/call_tree.h"
 #include "libpp/stack_tree.h"
 
 namespace opaline {

@@ -23,19 +23,9 @@ Functions::Functions(const Profile& profile, Binaries& binaries, const NamingOpt
 }
 
 std::vector<std::vector<Functions::Use>> Functions::frames_in_use() const {
-  std::vector<bool> is_node_used(profile_.nodes.size());
-  std::vector<bool> is_frame_used(profile_.frames.size());
-  for (const Row& row : profile_.rows) {
-    for (uint32_t node = row.node; node != db::kNone && !is_node_used[node];
-         node = profile_.nodes[node].parent) {
-      is_node_used[node] = is_frame_used[profile_.nodes[node].frame] = true;
-      if (!options_.callers) break;
-    }
-  }
   std::vector<std::vector<Use>> uses(profile_.images.size());
-  for (uint32_t frame = 0; frame < profile_.frames.size(); ++frame) {
-    if (is_frame_used[frame])
-      uses[profile_.frames[frame].image].push_back({profile_.frames[frame].offset, frame});
+  for (const uint32_t frame : profile_.frames_in_use(options_.callers)) {
+    uses[profile_.frames[frame].image].push_back({profile_.frames[frame].offset, frame});
   }
   // Each block's frames are sorted already, which suits a merge sort.
   for (std::vector<Use>& list : uses) std::ranges::stable_sort(list, {}, &Use::offset);

@@ -33,6 +33,16 @@ struct SampleClass {
 // An amount for each class.
 using Amounts = std::vector<db::Amount>;
 
+inline void add_to(Amounts& sum, const Amounts& amounts) {
+  for (size_t i = 0; i < sum.size(); ++i) sum[i] += amounts[i];
+}
+
+inline db::Amount sum_of(const Amounts& amounts) {
+  db::Amount sum;
+  for (const db::Amount& amount : amounts) sum += amount;
+  return sum;
+}
+
 class Grouping {
  public:
   enum class Axis : uint8_t { kEvent, kProcess, kThread, kCpu };
@@ -42,6 +52,7 @@ class Grouping {
 
   // In the order of their columns.
   [[nodiscard]] const std::vector<SampleClass>& classes() const { return classes_; }
+  [[nodiscard]] bool has_class(const Row& row) const { return class_ids_.contains(classify(row)); }
   [[nodiscard]] uint32_t class_of(const Row& row) const;
   // What tells the columns apart. Throws Error if more than one thing does, which text cannot show.
   [[nodiscard]] Axis axis() const;

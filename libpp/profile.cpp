@@ -53,11 +53,14 @@ void Profile::add_segment(db::Segment segment) {
     nodes.push_back({node.parent == db::kNone ? db::kNone : first_node + node.parent, frame_ids[node.frame]});
   }
   const uint32_t event = add_event(segment.run);
+  const bool has_arcs = segment.run.stacks == db::StackMode::kArcs;
   if (rows.empty()) rows.reserve(segment.total.counts.size());
   for (const auto& [key, amount] : segment.total.counts) {
-    rows.push_back({event, thread_ids[key.thread], key.cpu, first_node + key.node, amount});
+    if (has_arcs && tables.nodes[key.node].parent == db::kNone) continue;
+    (has_arcs ? arcs : rows)
+        .push_back({event, thread_ids[key.thread], key.cpu, first_node + key.node, amount});
   }
-  events[event].samples += segment.total.samples();
+  if (!has_arcs) events[event].samples += segment.total.samples();
   events[event].statistics += segment.total.statistics;
   for (std::string& note : segment.total.notes) add_notice(std::move(note));
 }
@@ -81,6 +84,24 @@ void Profile::add_outcome(const db::RunOutcome& outcome) {
 
 void Profile::add_notice(std::string notice) {
   if (std::ranges::count(notices, notice) == 0) notices.push_back(std::move(notice));
+}
+
+std::vector<uint32_t> Profile::frames_in_use(bool with_callers) const {
+  std::vector<bool> is_node_used(nodes.size());
+  std::vector<bool> is_frame_used(frames.size());
+  const auto mark = [&](const Row& row) {
+    for (uint32_t node = row.node; node != db::kNone && !is_node_used[node]; node = nodes[node].parent) {
+      is_node_used[node] = is_frame_used[nodes[node].frame] = true;
+      if (!with_callers) break;
+    }
+  };
+  std::ranges::for_each(rows, mark);
+  if (with_callers) std::ranges::for_each(arcs, mark);
+  std::vector<uint32_t> used;
+  for (uint32_t frame = 0; frame < frames.size(); ++frame) {
+    if (is_frame_used[frame]) used.push_back(frame);
+  }
+  return used;
 }
 
 void Profile::finish() {

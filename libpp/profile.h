@@ -34,6 +34,8 @@ class Profile {
   Interner<db::Frame> frames;
   std::vector<db::Node> nodes;  // the same stack can occur more than once
   std::vector<Row> rows;
+  std::vector<Row> arcs;                 // OProfile's: each node is a callee, and its parent the caller
+  std::vector<std::string> directories;  // that it was read from
   std::vector<std::string> notices;
   bool is_complete = true;
 
@@ -45,6 +47,8 @@ class Profile {
   // Call once all sources are read.
   void finish();
 
+  // Those that samples fell in and, if asked, those of their callers.
+  [[nodiscard]] std::vector<uint32_t> frames_in_use(bool with_callers) const;
   [[nodiscard]] const db::Frame& frame_of(uint32_t node) const { return frames[nodes[node].frame]; }
   [[nodiscard]] const db::Image& image_of(const Row& row) const { return images[frame_of(row.node).image]; }
   [[nodiscard]] const std::string& application_of(const Row& row) const {

@@ -38,7 +38,8 @@ Report::Report(Profile selected, ReportOptions report_options, const Notify& not
   }
   for (const Row& row : profile.rows) totals[grouping.class_of(row)] += row.amount;
   explain_markers(notify);
-  if (options.naming.callers) explain_cut_stacks(profile, notify);
+  if (options.naming.callers && (profile.arcs.empty() || !options.filters_blocks))
+    explain_cut_stacks(profile, notify);
 }
 
 // Two builds that were at one path must not look like one.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "libpp/archive.h"
+#include "libpp/oprofile_session.h"
 #include "libutil/error.h"
 #include "libutil/file.h"
 #include "libutil/text.h"
@@ -39,8 +41,18 @@ std::string default_session_directory() {
              : "/var/lib/oprofile";
 }
 
+std::string session_in_archive(const std::string& archive) {
+  std::string usual = archive + std::string(kArchiveSession);
+  for (const std::string& file : is_directory(usual) ? std::vector<std::string>() : list_tree(archive)) {
+    const size_t samples = file.rfind("/samples/", file.find('{'));
+    if (file.find("/{dep}/") != std::string::npos && samples != std::string::npos)
+      return sformat("{}/{}", archive, file.substr(0, samples));
+  }
+  return usual;
+}
+
 Profile load_profile(const std::string& session_directory, const Specification& specification,
-                     const Notify& notify) {
+                     const std::string& root, const Notify& notify) {
   std::vector<std::string> names =
       specification.sessions.empty() ? Specification::List{"current"} : specification.sessions;
   std::erase_if(names, [&](const std::string& name) {
@@ -51,15 +63,20 @@ Profile load_profile(const std::string& session_directory, const Specification& 
   Profile profile;
   db::DatabaseReader reader([&](db::Segment&& segment) { profile.add_segment(std::move(segment)); },
                             [&](const std::string& notice) { profile.add_notice(notice); });
-  std::vector<std::string> directories;
-  for (const std::string& name : names)
-    reader.read_directory(directories.emplace_back(find_profile(session_directory, name)));
+  for (const std::string& name : names) {
+    const std::string directory = find_profile(session_directory, name);
+    if (std::ranges::count(profile.directories, directory) != 0) continue;
+    reader.read_directory(profile.directories.emplace_back(directory));
+    if (!is_oprofile_profile(directory)) continue;
+    for (db::Segment& segment : read_oprofile_profile(directory, root, notify))
+      profile.add_segment(std::move(segment));
+  }
   for (const db::RunOutcome& outcome : reader.runs()) profile.add_outcome(outcome);
   profile.finish();
   std::ranges::for_each(profile.notices, notify);
 
   if (profile.rows.empty()) {
-    const std::string failure = "no samples in " + join(directories, ", ");
+    const std::string failure = "no samples in " + join(profile.directories, ", ");
     if (profile.events.empty()) throw Error(failure, "there is no readable database", "record again");
     if (!profile.is_complete)
       throw Error(failure, "none had been flushed", "if it is still recording, try again in a second");

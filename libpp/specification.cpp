@@ -100,6 +100,8 @@ std::string describe_contents(const Profile& profile) {
 Specification parse_specification(std::span<const std::string> words) {
   Specification specification{.words = {words.begin(), words.end()}};
   for (const std::string& word : words) {
+    if (word == "{" || word == "}" || word == "{}")
+      throw Error("bad specification", "only opreport compares profiles");
     const std::string_view tag = std::string_view(word).substr(0, word.find(':'));
     const auto* const term =
         std::ranges::find_if(kTerms, [&](const Term& known) { return equal_ignoring_case(tag, known.tag); });
@@ -111,6 +113,26 @@ Specification parse_specification(std::span<const std::string> words) {
   }
   if (specification.archive.size() > 1) throw Error("bad specification", "it names more than one archive");
   return specification;
+}
+
+std::optional<std::pair<List, List>> split_comparison(std::span<const std::string> words) {
+  List common;
+  std::vector<List> sides;
+  std::string braces;
+  for (const std::string& word : words) {
+    if (word == "{" || word == "{}") sides.emplace_back();
+    if (word == "{" || word == "}" || word == "{}") {
+      braces += word;
+    } else {
+      (braces.ends_with('{') ? sides.back() : common).push_back(word);
+    }
+  }
+  if (braces.empty()) return std::nullopt;
+  if (braces != "{}{}")
+    throw Error("bad specification", "a comparison has two pairs of braces",
+                "write { A } { B }, with each brace as a word");
+  for (List& side : sides) side.insert(side.begin(), common.begin(), common.end());
+  return std::pair(sides[0], sides[1]);
 }
 
 void select_rows(Profile& profile, const Specification& specification) {
@@ -141,12 +163,15 @@ void select_rows(Profile& profile, const Specification& specification) {
         allows_number(specification.counts, event.period) &&
         allows_number(specification.unit_masks, event.unit_mask));
   }
-  const auto is_dropped = [&](const Row& row) {
-    const Verdict image = images[profile.frame_of(row.node).image];
+  const auto is_dropped_at = [&](const Row& row, uint32_t node) {
+    const Verdict image = images[profile.frame_of(node).image];
     const Verdict thread = threads[row.thread];
     return !(events[row.event] && image.allowed && thread.allowed && (image.is_named || thread.is_named) &&
              allows_number(specification.cpus, row.cpu));
   };
+  const auto is_dropped = [&](const Row& row) { return is_dropped_at(row, row.node); };
+  std::erase_if(profile.arcs,
+                [&](const Row& arc) { return is_dropped_at(arc, profile.nodes[arc.node].parent); });
   if (std::ranges::all_of(profile.rows, is_dropped)) {
     throw Error("no samples selected", sformat("'{}' matches nothing", join(specification.words, " ")),
                 describe_contents(profile));

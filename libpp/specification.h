@@ -32,6 +32,10 @@ struct Specification {
 // Throws Error for a malformed term.
 Specification parse_specification(std::span<const std::string> words);
 
+// The words for A and for B in `COMMON { A } { B }`; nullopt without braces. Throws Error for stray ones.
+std::optional<std::pair<Specification::List, Specification::List>> split_comparison(
+    std::span<const std::string> words);
+
 // Removes the rows that are not selected. Throws an Error that says what the profile holds if none is left.
 void select_rows(Profile& profile, const Specification& specification);
 

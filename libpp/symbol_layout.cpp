@@ -4,19 +4,19 @@
 
 namespace opaline {
 
-SymbolLayout::SymbolLayout(Report& report, Output& out, std::span<const SymbolKey> listed)
-    : report_(report), out_(out), running_(report.no_amounts()) {
-  for (const SymbolKey key : listed) {
-    shows_image_ |= !report.grouping.is_own_image(key.application, report.functions()[key.function].image);
-    has_wide_addresses_ |=
-        report.options.show_address && report.functions().address(key.function) > UINT32_MAX;
-  }
+void SymbolColumns::make_room_for(Report& report, SymbolKey listed) {
+  image |= !report.grouping.is_own_image(listed.application, report.functions()[listed.function].image);
+  wide_addresses |= report.options.show_address && report.functions().address(listed.function) > UINT32_MAX;
+}
+
+bool has_several_applications(const Report& report) {
   std::vector<uint32_t> applications(report.totals.size(), db::kNone);
   for (const Row& row : report.profile.rows) {
     const uint32_t application = report.grouping.application_of(row);
     const uint32_t earlier = std::exchange(applications[report.grouping.class_of(row)], application);
-    shows_application_ |= earlier != db::kNone && earlier != application;
+    if (earlier != db::kNone && earlier != application) return true;
   }
+  return false;
 }
 
 void SymbolLayout::add_field(std::string_view text, size_t width) {
@@ -25,7 +25,7 @@ void SymbolLayout::add_field(std::string_view text, size_t width) {
 }
 
 void SymbolLayout::add_address(uint64_t address) {
-  add_field(sformat("{:0{}x}", address, has_wide_addresses_ ? 16 : 8), 9);
+  add_field(sformat("{:0{}x}", address, columns_.wide_addresses ? 16 : 8), 9);
 }
 
 void SymbolLayout::add_amounts(const Amounts& amounts, const Amounts& whole, Amounts& running) {
@@ -33,8 +33,11 @@ void SymbolLayout::add_amounts(const Amounts& amounts, const Amounts& whole, Amo
     running[i] += amounts[i];
     add_field(std::to_string(amounts[i].samples), 9);
     if (report_.options.accumulated) add_field(std::to_string(running[i].samples), 14);
-    add_field(format_percent(percent(amounts[i], whole[i])), 9);
+    add_field(columns_.difference && differences_[i] == "---" ? "---"
+                                                              : format_percent(percent(amounts[i], whole[i])),
+              9);
     if (report_.options.accumulated) add_field(format_percent(percent(running[i], whole[i])), 11);
+    if (columns_.difference) add_field(differences_[i], 10);
   }
 }
 
@@ -62,10 +65,11 @@ void SymbolLayout::write_titles() {
     if (options.accumulated) add_field("cum. samples", 14);
     add_field("%", 9);
     if (options.accumulated) add_field("cum. %", 11);
+    if (columns_.difference) add_field("diff %", 10);
   }
   if (options.naming.lines) add_field("linenr info", 28);
-  if (shows_image_) add_field("image name", 25);
-  if (shows_application_) add_field("app name", 25);
+  if (columns_.image) add_field("image name", 25);
+  if (columns_.application) add_field("app name", 25);
   add_field("symbol name", 0);
   end_line();
 }
@@ -79,11 +83,16 @@ void SymbolLayout::write_symbol(const SymbolRow& row, const Amounts& whole, std:
   Amounts unused = indent.empty() ? Amounts() : report_.no_amounts();
   add_amounts(row.amounts, whole, indent.empty() ? running_ : unused);
   if (report_.options.naming.lines) add_source(functions.line(function));
-  if (shows_image_) add_field(report_.image_name(functions[function].image), 25);
-  if (shows_application_) add_field(report_.application_name(row.key.application), 25);
+  if (columns_.image) add_field(report_.image_name(functions[function].image), 25);
+  if (columns_.application) add_field(report_.application_name(row.key.application), 25);
   add_field(functions.name(function), 0);
   line_ += suffix;
   end_line();
+}
+
+void SymbolLayout::write_change(const SymbolRow& row, std::span<const std::string> differences) {
+  differences_ = differences;
+  write_symbol(row, report_.totals);
 }
 
 void SymbolLayout::write_details(const SymbolRow& row) {

@@ -9,15 +9,30 @@
 
 namespace opaline {
 
-// OProfile's columns for a list of symbols.
+// Which of the optional columns a list has.
+struct SymbolColumns {
+  bool image = false;
+  bool application = false;
+  bool wide_addresses = false;
+  bool difference = false;
+
+  void make_room_for(Report& report, SymbolKey listed);
+};
+
+// Within any one class.
+bool has_several_applications(const Report& report);
+
+// OProfile's layout for a list of symbols.
 class SymbolLayout {
  public:
-  // Which columns there are depends on the symbols that are listed.
-  SymbolLayout(Report& report, Output& out, std::span<const SymbolKey> listed);
+  SymbolLayout(Report& report, Output& out, SymbolColumns columns)
+      : report_(report), out_(out), columns_(columns), running_(report.no_amounts()) {}
 
   void write_titles();
   void write_symbol(const SymbolRow& row, const Amounts& whole, std::string_view indent = {},
                     std::string_view suffix = {});
+  // With a text for each class. "---" also takes the place of the share.
+  void write_change(const SymbolRow& row, std::span<const std::string> differences);
   void write_details(const SymbolRow& row);
 
  private:
@@ -29,9 +44,8 @@ class SymbolLayout {
 
   Report& report_;
   Output& out_;
-  bool shows_image_ = false;
-  bool shows_application_ = false;
-  bool has_wide_addresses_ = false;
+  SymbolColumns columns_;
+  std::span<const std::string> differences_;  // for one line
   Amounts running_;
   std::string line_;
   size_t padding_ = 0;  // owed to the last field, if another follows

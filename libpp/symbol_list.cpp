@@ -3,7 +3,43 @@
 #include <algorithm>
 #include <functional>
 
+#include "libutil/text.h"
+
 namespace opaline {
+namespace {
+
+std::strong_ordering compare(SortKey key, SymbolOrder::Entry a, SymbolOrder::Entry b) {
+  const auto by = [&](const auto& value_of) {
+    return value_of(a.report, a.row.key) <=> value_of(b.report, b.row.key);
+  };
+  switch (key) {
+    case SortKey::kSample:
+      return magnitude(b.row.amounts.front()) <=> magnitude(a.row.amounts.front());
+    case SortKey::kImage:
+      return by([](Report& report, SymbolKey symbol) {
+        return std::string_view(report.image_name(report.functions()[symbol.function].image));
+      });
+    case SortKey::kApplication:
+      return by([](Report& report, SymbolKey symbol) {
+        const std::string_view path = report.grouping.application_path(symbol.application);
+        return std::pair(report.options.long_filenames ? path : base_name(path), path);
+      });
+    case SortKey::kSymbol:
+      return by([](Report& report, SymbolKey symbol) {
+        return std::string_view(report.functions().name(symbol.function));
+      });
+    case SortKey::kDebug:
+      return by([](Report& report, SymbolKey symbol) {
+        const SourceLine line = report.functions().line(symbol.function);
+        return std::pair(line.file, line.line);
+      });
+    case SortKey::kAddress:
+      return by([](Report& report, SymbolKey symbol) { return report.functions().address(symbol.function); });
+  }
+  return std::strong_ordering::equal;
+}
+
+}  // namespace
 
 std::vector<SymbolRow> count_symbols(Report& report) {
   Interner<SymbolKey> keys;
@@ -30,36 +66,7 @@ SymbolOrder::SymbolOrder(Report& report) : report_(report), keys_(report.options
   }
 }
 
-std::strong_ordering SymbolOrder::compare(SortKey key, const SymbolRow& a, const SymbolRow& b) const {
-  Functions& functions = report_.functions();
-  const auto by = [&](const auto& value_of) { return value_of(a.key) <=> value_of(b.key); };
-  switch (key) {
-    case SortKey::kSample:
-      return magnitude(b.amounts.front()) <=> magnitude(a.amounts.front());
-    case SortKey::kImage:
-      return by([&](SymbolKey symbol) {
-        return std::string_view(report_.image_name(functions[symbol.function].image));
-      });
-    case SortKey::kApplication:
-      if (a.key.application == b.key.application) break;
-      return by([&](SymbolKey symbol) {
-        return std::pair(report_.application_name(symbol.application),
-                         report_.grouping.application_path(symbol.application));
-      });
-    case SortKey::kSymbol:
-      return by([&](SymbolKey symbol) { return std::string_view(functions.name(symbol.function)); });
-    case SortKey::kDebug:
-      return by([&](SymbolKey symbol) {
-        const SourceLine line = functions.line(symbol.function);
-        return std::pair(line.file, line.line);
-      });
-    case SortKey::kAddress:
-      return by([&](SymbolKey symbol) { return functions.address(symbol.function); });
-  }
-  return std::strong_ordering::equal;
-}
-
-bool SymbolOrder::operator()(const SymbolRow& a, const SymbolRow& b) const {
+bool SymbolOrder::is_before(Entry a, Entry b) const {
   for (const SortKey key : keys_) {
     if (const auto order = compare(key, a, b); std::is_neq(order))
       return std::is_lt(order) != report_.options.reverse_sort;

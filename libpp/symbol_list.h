@@ -29,11 +29,18 @@ std::vector<SymbolRow> count_symbols(Report& report);
 class SymbolOrder {
  public:
   explicit SymbolOrder(Report& report);
-  bool operator()(const SymbolRow& a, const SymbolRow& b) const;
+  bool operator()(const SymbolRow& a, const SymbolRow& b) const {
+    return is_before({report_, a}, {report_, b});
+  }
+
+  // For rows of different reports.
+  struct Entry {
+    Report& report;
+    const SymbolRow& row;
+  };
+  [[nodiscard]] bool is_before(Entry a, Entry b) const;
 
  private:
-  [[nodiscard]] std::strong_ordering compare(SortKey key, const SymbolRow& a, const SymbolRow& b) const;
-
   Report& report_;
   std::vector<SortKey> keys_;
 };

@@ -15,6 +15,8 @@ std::string id_text(uint32_t id) { return id == db::kNone ? "all" : std::to_stri
 
 std::string describe_machine(const db::Machine& machine) {
   std::string text = "CPU: " + (machine.cpu.empty() ? machine.architecture : machine.cpu);
+  if (machine.kilohertz != 0)
+    append_format(text, ", speed {:.6g} MHz (estimated)", static_cast<double>(machine.kilohertz) / 1000);
   if (machine.cpu_count != 0) {
     append_format(text, " ({}, {}), Linux {} on {}", machine.architecture, counted(machine.cpu_count, "CPU"),
                   machine.kernel_release, machine.host);
@@ -23,6 +25,7 @@ std::string describe_machine(const db::Machine& machine) {
 }
 
 std::string describe_event(const db::Event& event) {
+  if (event.is_oprofile_timer()) return "Profiling through timer interrupt";
   std::string text =
       sformat("Counted {} events ({}) with a unit mask of 0x{:02x}{}", event.name, event.description,
               event.unit_mask, event.unit_mask == 0 ? " (No unit mask)" : "");
@@ -42,15 +45,10 @@ std::string column_title(const Report& report, const SampleClass& column) {
     case Axis::kCpu:
       return "cpu:" + id_text(column.cpu);
     default:
-      return printable(event.period != 0 ? sformat("{}:{}", event.name, event.period)
-                                         : sformat("{}:{}Hz", event.name, event.frequency));
+      return printable(event.period != 0 || event.frequency == 0
+                           ? sformat("{}:{}", event.name, event.period)
+                           : sformat("{}:{}Hz", event.name, event.frequency));
   }
-}
-
-void write_preamble(const Report& report, Output& out, bool with_columns = true) {
-  const auto lines = describe_profile(report, with_columns);
-  if (!report.options.header) return;
-  for (const std::string& line : lines) out.print("{}\n", line);
 }
 
 std::string summary_titles(const Report& report, std::string_view indent) {
@@ -75,21 +73,12 @@ void write_summary_row(Output& out, const Amounts& amounts, const Amounts& whole
 void write_arcs(Report& report, SymbolLayout& layout, const std::vector<const SymbolRow*>& arcs,
                 const SymbolRow* self) {
   Amounts whole = report.no_amounts();
-  for (const SymbolRow* arc : arcs) {
-    for (size_t i = 0; i < whole.size(); ++i) whole[i] += arc->amounts[i];
-  }
+  for (const SymbolRow* arc : arcs) add_to(whole, arc->amounts);
   for (const SymbolRow* arc : arcs) {
     if (!report.reaches_threshold(arc->amounts, whole)) continue;
     layout.write_symbol(*arc, report.options.global_percent ? report.totals : whole, "  ",
                         arc == self ? " [self]" : "");
   }
-}
-
-std::vector<const SymbolRow*> pointers_to(const std::vector<SymbolRow>& rows) {
-  std::vector<const SymbolRow*> pointers;
-  pointers.reserve(rows.size() + 1);
-  for (const SymbolRow& row : rows) pointers.push_back(&row);
-  return pointers;
 }
 
 }  // namespace
@@ -119,6 +108,12 @@ std::vector<std::string> describe_profile(const Report& report, bool with_column
   return lines;
 }
 
+void write_preamble(const Report& report, Output& out, bool with_columns) {
+  const auto lines = describe_profile(report, with_columns);
+  if (!report.options.header) return;
+  for (const std::string& line : lines) out.print("{}\n", line);
+}
+
 void write_summary_text(Report& report, Output& out) {
   write_preamble(report, out);
   out.write(summary_titles(report, ""));
@@ -138,9 +133,9 @@ void write_summary_text(Report& report, Output& out) {
 void write_symbols_text(Report& report, Output& out) {
   write_preamble(report, out);
   const std::vector<SymbolRow> rows = list_symbols(report);
-  std::vector<SymbolKey> keys;
-  std::ranges::transform(rows, std::back_inserter(keys), &SymbolRow::key);
-  SymbolLayout layout(report, out, keys);
+  SymbolColumns columns{.application = has_several_applications(report)};
+  for (const SymbolRow& row : rows) columns.make_room_for(report, row.key);
+  SymbolLayout layout(report, out, columns);
   layout.write_titles();
   for (const SymbolRow& row : rows) {
     layout.write_symbol(row, report.totals);
@@ -151,21 +146,16 @@ void write_symbols_text(Report& report, Output& out) {
 void write_call_graph_text(Report& report, Output& out) {
   write_preamble(report, out);
   const std::vector<CallBlock> blocks = list_call_graph(report);
-  std::vector<SymbolKey> keys;
-  for (const CallBlock& block : blocks) keys.push_back(block.self.key);
-  SymbolLayout layout(report, out, keys);
+  SymbolColumns columns{.application = has_several_applications(report)};
+  for (const CallBlock& block : blocks) columns.make_room_for(report, block.self.key);
+  SymbolLayout layout(report, out, columns);
   layout.write_titles();
   const std::string rule = std::string(79, '-') + "\n";
   out.write(rule);
   for (const CallBlock& block : blocks) {
-    write_arcs(report, layout, pointers_to(block.callers), nullptr);
+    write_arcs(report, layout, block.caller_list(), nullptr);
     layout.write_symbol(block.self, report.totals);
-    std::vector<const SymbolRow*> callees = pointers_to(block.callees);
-    const auto is_larger = [&](const SymbolRow* callee) {
-      return magnitude(callee->amounts.front()) >= magnitude(block.self.amounts.front());
-    };
-    callees.insert(std::ranges::partition_point(callees, is_larger), &block.self);
-    write_arcs(report, layout, callees, &block.self);
+    write_arcs(report, layout, block.callee_list(), &block.self);
     out.write(rule);
   }
 }

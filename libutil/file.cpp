@@ -13,6 +13,7 @@
 #include <cstring>
 #include <memory>
 
+#include "libutil/error.h"
 #include "libutil/text.h"
 
 namespace opaline {
@@ -127,6 +128,29 @@ std::optional<std::vector<std::string>> list_directory(const std::string& path) 
   if (errno != 0) return std::nullopt;
   std::ranges::sort(names);
   return names;
+}
+
+std::vector<std::string> list_tree(const std::string& directory) {
+  std::vector<std::string> files;
+  for (const std::string& name : list_directory(directory).value_or(std::vector<std::string>())) {
+    const std::string path = sformat("{}/{}", directory, name);
+    struct stat status {};
+    if (lstat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) {
+      files.push_back(name);
+      continue;
+    }
+    for (const std::string& below : list_tree(path)) files.push_back(sformat("{}/{}", name, below));
+  }
+  return files;
+}
+
+void make_directories(const std::string& path) {
+  if (path.empty() || is_directory(path)) return;
+  if (const std::string parent(directory_name(path)); parent != path) make_directories(parent);
+  if (mkdir(path.c_str(), 0777) != 0) {
+    const int code = errno;
+    if (!is_directory(path)) throw file_error("cannot create " + path, code == EEXIST ? ENOTDIR : code);
+  }
 }
 
 bool is_directory(const std::string& path) {

@@ -75,6 +75,12 @@ uint64_t for_each_line(int fd, const std::function<bool(std::string_view)>& visi
 // The sorted names in a directory, or nullopt with `errno` set.
 std::optional<std::vector<std::string>> list_directory(const std::string& path);
 
+// The path of each file below `directory`, relative to it. Links to directories are not followed.
+std::vector<std::string> list_tree(const std::string& directory);
+
+// With any missing parents. Throws Error.
+void make_directories(const std::string& path);
+
 bool is_directory(const std::string& path);
 
 // The absolute path without links, or `path` itself if there is no such file.

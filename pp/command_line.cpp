@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "libpp/archive.h"
 #include "libpp/output.h"
 #include "libpp/sessions.h"
 #include "libutil/error.h"
@@ -95,6 +96,24 @@ Option flag_option(const char* name, char letter, const char* help, bool& flag) 
   return {name, letter, nullptr, help, [&flag](Value) { flag = true; }};
 }
 
+void refuse_if(bool is_wrong, const char* cause, const char* remedy) {
+  if (is_wrong) throw Error("bad command line", cause, remedy);
+}
+
+std::vector<Option> binary_options(BinaryOptions& binaries) {
+  return {
+      list_option("image-path", 'p', "directories to search for binaries and debug files",
+                  binaries.image_paths),
+      text_option("root", 'R', "DIR", "a sysroot, or the target's root file system", binaries.root),
+      flag_option("ignore-mtime", 0, "for OProfile's sessions, trust a binary that has another date",
+                  binaries.ignore_mtime),
+  };
+}
+
+Option text_option(const char* name, char letter, const char* value, const char* help, std::string& text) {
+  return {name, letter, value, help, [&text](Value given) { text = given; }};
+}
+
 Option list_option(const char* name, char letter, const char* help, std::vector<std::string>& list) {
   return {name, letter, "LIST", help,
           [&list](Value items) { std::ranges::copy(split_list(items), std::back_inserter(list)); }};
@@ -125,19 +144,15 @@ std::vector<Option> ReportCommand::shared_options(std::initializer_list<std::str
 }
 
 bool ReportCommand::parse(int argc, char** argv, std::vector<Option> own_options) {
-  own_options.insert(own_options.end(),
-                     {
-                         {"session-dir", 0, "DIR", "the directory that was recorded into (./oprofile_data)",
-                          [this](Value path) { session_directory_ = path; }},
-                         list_option("image-path", 'p', "directories to search for binaries and debug files",
-                                     options.binaries.image_paths),
-                         {"root", 'R', "DIR", "a sysroot, or the target's root file system",
-                          [this](Value path) { options.binaries.root = path; }},
-                         {"vmlinux", 0, "FILE", "the image of the profiled kernel",
-                          [this](Value path) { options.binaries.vmlinux = path; }},
-                         {"verbose", 'V', "LIST", "with any LIST, explain every missing name",
-                          [this](Value) { options.naming.explain_all = true; }},
-                     });
+  std::ranges::move(binary_options(options.binaries), std::back_inserter(own_options));
+  own_options.push_back(
+      text_option("vmlinux", 0, "FILE", "the image of the profiled kernel", options.binaries.vmlinux));
+  own_options.push_back(text_option(
+      "session-dir", 0, "DIR", "the directory that was recorded into (./oprofile_data)", session_directory_));
+  own_options.push_back({"verbose", 'V', "LIST", "with any LIST, explain every missing name",
+                         [this](Value) { options.naming.explain_all = true; }});
+  command_line = sformat("{} ", program_);
+  for (int i = 1; i < argc; ++i) command_line.append(argv[i]) += ' ';
   auto rest = parse_mixed_options(program_, "[OPTION...] [SPECIFICATION...]", argc, argv, own_options);
   if (rest) words = std::move(*rest);
   return rest.has_value();
@@ -153,12 +168,18 @@ Report ReportCommand::load(const std::vector<std::string>& specification_words) 
   ReportOptions chosen = options;
   if (!specification.archive.empty()) {
     chosen.binaries.root = specification.archive.front();
-    directory = chosen.binaries.root + "/var/lib/oprofile";
+    directory = session_in_archive(chosen.binaries.root);
+    for (std::string& path : chosen.binaries.image_paths) {
+      if (std::string inside = sformat("{}/{}", chosen.binaries.root, path); is_directory(inside))
+        path = std::move(inside);
+    }
+    if (std::string spares = chosen.binaries.root + std::string(kArchiveSpares); is_directory(spares))
+      chosen.binaries.image_paths.push_back(std::move(spares));
   } else if (directory.empty()) {
     directory = default_session_directory();
     notifier()(sformat("Using {}/samples/ for samples directory.", directory));
   }
-  return {load_profile(directory, specification, notifier()), std::move(chosen), notifier()};
+  return {load_profile(directory, specification, chosen.binaries.root, notifier()), chosen, notifier()};
 }
 
 }  // namespace opaline

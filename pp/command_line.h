@@ -33,6 +33,7 @@ class ReportCommand {
 
   ReportOptions options;
   std::vector<std::string> words;
+  std::string command_line;
 
  private:
   const char* program_;
@@ -40,8 +41,14 @@ class ReportCommand {
   std::vector<std::string> merged_;
 };
 
-// An option that sets a flag, and one that adds to a list.
+// The options that say where binaries are.
+std::vector<Option> binary_options(BinaryOptions& binaries);
+
+void refuse_if(bool is_wrong, const char* cause, const char* remedy);
+
+// Options that set a flag, set a text, and add to a list.
 Option flag_option(const char* name, char letter, const char* help, bool& flag);
+Option text_option(const char* name, char letter, const char* value, const char* help, std::string& text);
 Option list_option(const char* name, char letter, const char* help, std::vector<std::string>& list);
 
 }  // namespace opaline

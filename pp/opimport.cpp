@@ -7,6 +7,9 @@
 
 #include "daemon/perf_import.h"
 #include "libdb/session.h"
+#include "libpp/oprofile_import.h"
+#include "libpp/oprofile_session.h"
+#include "libpp/sessions.h"
 #include "libutil/clock.h"
 #include "libutil/error.h"
 #include "libutil/text.h"
@@ -43,25 +46,37 @@ class Opimport {
                   "write 'opimport -o SESSION_DIR SOURCE'");
     }
     source_ = words->front();
-    if (is_directory(output_ + "/samples/current")) {
-      throw Error("cannot import into " + output_, "it holds a session already",
-                  "choose another directory, or remove that one");
+    if (!abi_.empty()) {
+      if (!open_regular_file(abi_)) throw file_error("cannot read " + abi_, errno);
+      if (!source_.ends_with(".jo")) convert_oprofile_file(source_, output_, force_);
+      return 0;
     }
-    import_perf();
+    for (const std::string& file : list_tree(output_ + "/samples")) {
+      if (!file.starts_with('.'))
+        throw Error("cannot import into " + output_, "it holds a session already",
+                    "choose another directory, or remove that one");
+    }
+    is_directory(source_) ? import_oprofile() : import_perf();
+    notify(sformat("imported {}; next: opreport --session-dir={} --symbols", counted(samples_, "sample"),
+                   shell_quoted(output_)));
     return 0;
   }
 
  private:
   std::vector<Option> options() {
-    return {
-        {"output", 'o', "DIR", "the session directory to create", [this](Value path) { output_ = path; }},
-        {"root", 'R', "DIR", "the recorded machine's root file system, or a sysroot",
-         [this](Value path) { binaries_.root = path; }},
-        list_option("image-path", 'p', "directories to search for binaries and debug files",
-                    binaries_.image_paths),
-        flag_option("separate-cpu", 'c', "keep each CPU's samples apart, if perf recorded the CPU",
-                    separate_cpus_),
-    };
+    std::vector<Option> own = binary_options(binaries_);
+    own.insert(own.begin(),
+               {
+                   text_option("output", 'o', "PATH", "the session directory to create; with --abi, the file",
+                               output_),
+                   flag_option("separate-cpu", 'c', "keep each CPU's samples apart, if perf recorded the CPU",
+                               separate_cpus_),
+                   text_option("abi", 'a', "FILE",
+                               "convert one of OProfile's sample files to this machine's layout", abi_),
+                   flag_option("force", 'f', "with --abi, convert even if the layout is the same", force_),
+                   {"verbose", 'V', nullptr, "accepted for OProfile's sake; has no effect", [](Value) {}},
+               });
+    return own;
   }
 
   void import_perf() {
@@ -69,23 +84,43 @@ class Opimport {
     struct stat status {};
     if (!fd || fstat(fd.get(), &status) != 0) throw file_error("cannot read " + source_, errno);
     db::SessionStore store(output_, db::SessionStore::Mode::kAppend, db::Backend::kPlain);
-    const SearchPlaces places{.roots = {binaries_.root}, .image_paths = binaries_.image_paths};
     const auto progress = [&](uint64_t bytes) {
       progress_(bytes >> 20, static_cast<uint64_t>(status.st_size) >> 20, "MB");
     };
-    finish(store, import_perf_data({fd.get(), source_, places, separate_cpus_, notify, progress}, store));
-  }
-
-  void finish(db::SessionStore& store, uint64_t samples) const {
-    if (samples == 0)
+    samples_ =
+        import_perf_data({fd.get(), source_, binaries_.places(), separate_cpus_, notify, progress}, store);
+    if (samples_ == 0)
       throw Error("cannot import " + source_, "it holds no samples",
                   "record for longer, or at a higher rate");
     store.publish();
-    notify(sformat("imported {}; next: opreport --session-dir={} --symbols", counted(samples, "sample"),
-                   shell_quoted(output_)));
+  }
+
+  // The source is one profile, a session directory or an archive.
+  void import_oprofile() {
+    std::vector<std::pair<std::string, std::string>> profiles;
+    if (is_oprofile_profile(source_)) profiles.emplace_back("current", source_);
+    const bool is_archive = profiles.empty() && !is_directory(source_ + "/samples");
+    if (is_archive && binaries_.root.empty()) binaries_.root = source_;
+    const std::string samples = (is_archive ? session_in_archive(source_) : source_) + "/samples/";
+    for (const std::string& name : list_directory(samples).value_or(std::vector<std::string>())) {
+      if (is_oprofile_profile(samples + name)) profiles.emplace_back(name, samples + name);
+    }
+    const auto progress = [&](size_t done, size_t total) { progress_(done, total, "files"); };
+    for (const auto& [name, directory] : profiles) {
+      db::SessionStore store(output_, db::SessionStore::Mode::kAppend, db::Backend::kPlain, name);
+      const uint64_t imported = import_oprofile_profile(directory, binaries_, store, notify, progress);
+      if (imported != 0) store.publish();
+      samples_ += imported;
+    }
+    if (samples_ == 0)
+      throw Error("cannot import " + source_, "it holds no readable samples of OProfile's",
+                  "give a session directory, an archive or a perf.data file");
   }
 
   std::string source_;
+  std::string abi_;
+  bool force_ = false;
+  uint64_t samples_ = 0;
   std::string output_;
   BinaryOptions binaries_;
   bool separate_cpus_ = false;

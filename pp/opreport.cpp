@@ -2,9 +2,11 @@
 #include <algorithm>
 #include <array>
 
+#include "libpp/comparison.h"
 #include "libpp/folded_format.h"
 #include "libpp/table_views.h"
 #include "libpp/text_format.h"
+#include "libpp/xml_format.h"
 #include "libutil/error.h"
 #include "pp/command_line.h"
 
@@ -13,8 +15,8 @@ namespace {
 
 using Value = const std::string&;
 
-enum class Format : uint8_t { kText, kCsv, kJson, kFolded };
-constexpr auto kFormats = std::to_array<std::string_view>({"text", "csv", "json", "folded"});
+enum class Format : uint8_t { kText, kCsv, kJson, kFolded, kXml };
+constexpr auto kFormats = std::to_array<std::string_view>({"text", "csv", "json", "folded", "xml"});
 constexpr auto kSortKeys =
     std::to_array<std::string_view>({"sample", "image", "app-name", "symbol", "debug", "vma"});
 constexpr auto kDirections = std::to_array<std::string_view>({"top-down", "bottom-up"});
@@ -25,15 +27,25 @@ class Opreport {
   int run(int argc, char** argv) {
     options_.threshold = -1;
     if (!command_.parse(argc, argv, own_options())) return 0;
-    settle_options();
-    Report report = command_.load(command_.words);
+    const auto sides = split_comparison(command_.words);
+    settle_options(sides.has_value());
+    Report report = command_.load(sides ? sides->second : command_.words);
     Output out(output_path_);
-    if (format_ == Format::kFolded) {
+    const auto make_table = [&] {
+      return (format_ == Format::kCsv ? make_csv_writer : make_json_writer)(report, out);
+    };
+    if (sides) {
+      Report baseline = command_.load(sides->first);
+      format_ == Format::kText ? write_comparison_text(baseline, report, out)
+                               : write_comparison_table(baseline, report, *make_table());
+    } else if (format_ == Format::kFolded) {
       write_folded(report, out);
+    } else if (format_ == Format::kXml) {
+      write_xml(report, {command_.command_line, command_.words, call_graph_}, out);
     } else if (format_ == Format::kText) {
       write_text(report, out);
     } else {
-      write_table(report, *(format_ == Format::kCsv ? make_csv_writer : make_json_writer)(report, out));
+      write_table(report, *make_table());
     }
     out.finish();
     return 0;
@@ -64,9 +76,10 @@ class Opreport {
                     options_.global_percent),
         {"no-header", 'n', nullptr, "leave out the preamble and the titles",
          [this](Value) { options_.header = false; }},
-        {"format", 0, "text|csv|json|folded", "the output format",
+        {"format", 0, "text|csv|json|folded|xml", "the output format",
          [this](Value name) { format_ = static_cast<Format>(choose("--format", name, kFormats)); }},
-        {"output-file", 'o', "FILE", "write the report there", [this](Value path) { output_path_ = path; }},
+        {"xml", 'X', nullptr, "the same as --format=xml", [this](Value) { format_ = Format::kXml; }},
+        text_option("output-file", 'o', "FILE", "write the report there", output_path_),
     };
     std::ranges::move(command_.shared_options({"include-symbols", "exclude-symbols", "exclude-dependent",
                                                "threshold", "merge", "demangle"}),
@@ -74,29 +87,34 @@ class Opreport {
     return own;
   }
 
-  void settle_options() {
-    const auto refuse = [](bool is_wrong, const char* cause, const char* remedy) {
-      if (is_wrong) throw Error("bad command line", cause, remedy);
-    };
+  void settle_options(bool compares) {
+    const bool is_xml = format_ == Format::kXml;
     const bool is_folded = format_ == Format::kFolded;
     options_.show_address |= options_.details;
     options_.naming.callers = call_graph_ || tree_ || is_folded;
-    options_.needs_names = symbols_ || options_.details || options_.naming.callers || options_.naming.inlined;
+    options_.needs_names = symbols_ || is_xml || compares || options_.details || options_.naming.callers ||
+                           options_.naming.inlined;
     options_.filters_blocks = call_graph_ && !is_folded;
     if (options_.threshold < 0) options_.threshold = tree_ ? kTreeThreshold : 0;
 
     const bool needs_symbols = options_.naming.lines || options_.show_address || options_.accumulated ||
                                !options_.included_symbols.empty() || !options_.excluded_symbols.empty() ||
                                std::ranges::count(options_.sort, SortKey::kAddress) != 0;
-    refuse(needs_symbols && !options_.needs_names,
-           "-g, -w, -a, -i, -e and --sort=vma apply to a list of symbols", "add --symbols");
-    refuse(options_.details && options_.naming.callers,
-           "--details cannot go with --callgraph, --tree or folded stacks", "choose one");
-    refuse(call_graph_ && tree_, "--callgraph cannot go with --tree", "choose one");
-    refuse(options_.exclude_dependent && options_.merging.libraries,
-           "--exclude-dependent cannot go with --merge=lib", "choose one");
-    refuse(options_.global_percent && symbols_ && !options_.details && !call_graph_,
-           "--global-percent applies to nested rows", "add --details or --callgraph");
+    refuse_if(needs_symbols && !options_.needs_names,
+              "-g, -w, -a, -i, -e and --sort=vma apply to a list of symbols", "add --symbols");
+    refuse_if(options_.details && options_.naming.callers,
+              "--details cannot go with --callgraph, --tree or folded stacks", "choose one");
+    refuse_if(compares && (options_.details || options_.naming.callers || is_xml),
+              "a comparison is a list of symbols, as text, CSV or JSON",
+              "leave out the other views and formats");
+    refuse_if(is_xml && (tree_ || options_.accumulated || options_.global_percent),
+              "XML has no tree and no percentages", "leave out --tree, --accumulated and --global-percent");
+    if (is_xml) options_.sort.clear();
+    refuse_if(call_graph_ && tree_, "--callgraph cannot go with --tree", "choose one");
+    refuse_if(options_.exclude_dependent && options_.merging.libraries,
+              "--exclude-dependent cannot go with --merge=lib", "choose one");
+    refuse_if(options_.global_percent && symbols_ && !options_.details && !call_graph_,
+              "--global-percent applies to nested rows", "add --details or --callgraph");
   }
 
   void write_text(Report& report, Output& out) const {

@@ -1,0 +1,37 @@
+#include "libpp/annotation.h"
+
+#include "libpp/text_format.h"
+
+namespace opaline {
+
+std::string format_counts(const Report& report, const Amounts& amounts) {
+  std::string text;
+  for (size_t i = 0; i < amounts.size(); ++i) {
+    // Six digits would run into the column before.
+    append_format(text, "{}{:6} {}", i > 0 && amounts[i].samples > 99999 ? " " : "", amounts[i].samples,
+                  format_percent(percent(amounts[i], report.totals[i])));
+  }
+  return text;
+}
+
+std::string annotated_line(const Report& report, const Amounts* amounts, std::string_view line) {
+  const size_t classes = report.totals.size();
+  std::string text = amounts == nullptr ? std::string(14 * classes, ' ') : format_counts(report, *amounts);
+  text.append(2 * classes - 1, ' ') += ':';
+  if (line.ends_with('\r')) line.remove_suffix(1);
+  for (size_t tab = 0; (tab = line.find('\t')) != std::string_view::npos; line.remove_prefix(tab + 1))
+    text.append(printable(line.substr(0, tab))) += '\t';
+  return text + printable(line);
+}
+
+std::string function_total(Report& report, uint32_t function, const Amounts& amounts) {
+  return sformat(" /* {} total: {} */", report.functions().name(function), format_counts(report, amounts));
+}
+
+std::string comment_block(const std::vector<std::string>& lines) {
+  std::string text = "/* \n";
+  for (const std::string& line : lines) append_format(text, " * {}\n", printable(line));
+  return text + " */\n";
+}
+
+}  // namespace opaline

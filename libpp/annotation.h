@@ -1,0 +1,22 @@
+// What annotated source and annotated assembly share.
+#pragma once
+
+#include <string>
+
+#include "libpp/report.h"
+
+namespace opaline {
+
+// For each class, the samples and their share of all that are selected.
+std::string format_counts(const Report& report, const Amounts& amounts);
+
+// A line behind its counts, or behind blanks if `amounts` is null. Tabs are kept.
+std::string annotated_line(const Report& report, const Amounts* amounts, std::string_view line);
+
+// " /* NAME total: COUNT PERCENT */"
+std::string function_total(Report& report, uint32_t function, const Amounts& amounts);
+
+// `lines` as a C comment.
+std::string comment_block(const std::vector<std::string>& lines);
+
+}  // namespace opaline

@@ -1,0 +1,140 @@
+#include "libpp/source_annotation.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+
+#include "libpp/annotation.h"
+#include "libpp/symbol_list.h"
+#include "libutil/error.h"
+
+namespace opaline {
+namespace {
+
+constexpr size_t kLargestSource = 256 << 20;
+
+struct SourceFile {
+  std::string path;
+  Amounts total;
+  std::map<uint32_t, Amounts> lines;
+  std::map<uint32_t, std::string> comments;  // for the first lines of functions
+};
+
+std::vector<SourceFile> count_lines(Report& report, const Notify& notify) {
+  std::map<std::string, SourceFile> files;
+  const auto file_at = [&](const SourceLine& source) -> SourceFile& {
+    return files.try_emplace(source.file, SourceFile{source.file, report.no_amounts(), {}, {}}).first->second;
+  };
+  Functions& functions = report.functions();
+  for (const SymbolRow& row : count_symbols(report)) {
+    for (const auto& [offset, amounts] : row.by_offset) {
+      const SourceLine source = functions.line(functions[row.key.function].image, offset);
+      SourceFile& file = file_at(source);
+      add_to(file.total, amounts);
+      add_to(file.lines.try_emplace(source.line, amounts.size()).first->second, amounts);
+    }
+    const SourceLine first = functions.line(row.key.function);
+    if (!first.file.empty())
+      file_at(first).comments[first.line] += function_total(report, row.key.function, row.amounts);
+  }
+  if (const auto lineless = files.extract(""))
+    notify(sformat("{} have no source line", counted(sum_of(lineless.mapped().total).samples, "sample")));
+  std::vector<SourceFile> sorted;
+  sorted.reserve(files.size());
+  for (auto& [path, file] : files) sorted.push_back(std::move(file));
+  std::ranges::stable_sort(sorted, std::greater(),
+                           [](const SourceFile& file) { return magnitude(file.total.front()); });
+  return sorted;
+}
+
+bool is_wanted(const SourceOptions& options, const std::string& path) {
+  const auto matches = [&](const std::string& pattern) {
+    return fnmatch(pattern.c_str(), path.c_str(), 0) == 0 ||
+           fnmatch(pattern.c_str(), std::string(base_name(path)).c_str(), 0) == 0;
+  };
+  return (options.included_files.empty() || std::ranges::any_of(options.included_files, matches)) &&
+         std::ranges::none_of(options.excluded_files, matches);
+}
+
+// In each search directory, the path less its base or, without one, less ever more of its start.
+std::vector<std::string> places_for(const Report& report, const SourceOptions& options,
+                                    const std::string& recorded) {
+  std::vector<std::string> places;
+  std::string_view rest = recorded;
+  const auto base = std::ranges::find_if(
+      options.base_directories, [&](const std::string& prefix) { return recorded.starts_with(prefix); });
+  if (base != options.base_directories.end()) {
+    rest.remove_prefix(base->size());
+  } else {
+    if (!report.options.binaries.root.empty()) places.push_back(report.options.binaries.root + recorded);
+    places.push_back(recorded);
+  }
+  for (; !rest.empty(); take_field(rest, '/')) {
+    if (rest.starts_with('/')) continue;
+    for (const std::string& directory : options.search_directories)
+      places.push_back(sformat("{}/{}", directory, rest));
+    if (base != options.base_directories.end()) break;
+  }
+  return places;
+}
+
+void write_lines(const Report& report, const SourceFile& file, std::string_view text, Output& out) {
+  const auto write = [&](uint32_t number, std::string_view line) {
+    const auto counts = file.lines.find(number);
+    const auto comment = file.comments.find(number);
+    out.print("{}{}\n", annotated_line(report, counts == file.lines.end() ? nullptr : &counts->second, line),
+              comment == file.comments.end() ? "" : comment->second);
+  };
+  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  uint32_t number = 1;
+  for (; !text.empty(); ++number) write(number, take_field(text, '\n'));
+  // No sample may drop out, even if the source is missing or has changed.
+  for (const auto& [line, amounts] : file.lines) {
+    if (line == 0 || line >= number)
+      write(line,
+            line == 0 ? "<no particular line>" : sformat("<line {}, which is not in the source>", line));
+  }
+}
+
+}  // namespace
+
+void annotate_source(Report& report, const SourceOptions& options, const std::string& preamble, Output& out,
+                     const Notify& notify) {
+  std::vector<SourceFile> files = count_lines(report, notify);
+  if (files.empty())
+    throw Error("cannot annotate source", "no sampled code has line information",
+                "build with -g, or use --assembly");
+  std::erase_if(files, [&](const SourceFile& file) {
+    return !is_wanted(options, file.path) || !report.reaches_threshold(file.total, report.totals);
+  });
+  if (options.output_directory.empty()) out.write(preamble);
+  for (const SourceFile& file : files) {
+    const std::vector<std::string> places = places_for(report, options, file.path);
+    const auto found = std::ranges::find_if(
+        places, [](const std::string& place) { return static_cast<bool>(open_regular_file(place)); });
+    const std::string text = found == places.end() ? "" : read_file(*found, kLargestSource).value_or("");
+    if (found == places.end())
+      notify(sformat("the source {} was not found; give its directory with --search-dirs", file.path));
+    const std::string total = comment_block({sformat("Total samples for file : \"{}\"", file.path), "",
+                                             format_counts(report, file.total)}) +
+                              "\n\n";
+    if (options.output_directory.empty()) {
+      out.write(total);
+      write_lines(report, file, text, out);
+      continue;
+    }
+    const std::string path =
+        options.output_directory + std::filesystem::path("/" + file.path).lexically_normal().string();
+    if (found != places.end() && real_path(path) == real_path(*found))
+      throw Error("cannot write " + path, "it is the source itself", "choose another --output-dir");
+    make_directories(std::string(directory_name(path)));
+    Output copy(path);
+    write_lines(report, file, text, copy);
+    copy.write(total + preamble);
+    copy.finish();
+  }
+}
+
+}  // namespace opaline

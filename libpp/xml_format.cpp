@@ -1,0 +1,288 @@
+#include "libpp/xml_format.h"
+
+#include <boost/property_tree/detail/xml_parser_utils.hpp>
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "libpp/call_graph.h"
+
+namespace opaline {
+namespace {
+
+std::string escaped(std::string_view text) {
+  return boost::property_tree::xml_parser::encode_char_entities(printable(text));
+}
+
+class XmlWriter {
+ public:
+  XmlWriter(Report& report, const XmlRequest& request, Output& out)
+      : report_(report),
+        functions_(report.functions()),
+        columns_(report.grouping.classes()),
+        request_(request),
+        out_(out) {
+    for (const SampleClass& column : columns_)
+      class_ids_.push_back(classes_.intern({.event = column.event, .cpu = column.cpu}));
+    for (const SampleClass& column : columns_) events_.intern(column.event);
+  }
+
+  void write() {
+    write_head();
+    std::vector<CallBlock> blocks = request_.call_graph ? list_call_graph(report_) : std::vector<CallBlock>();
+    for (SymbolRow& row : request_.call_graph ? std::vector<SymbolRow>() : list_symbols(report_))
+      blocks.push_back({std::move(row), {}, {}, {}});
+    write_body(blocks);
+    write_symbol_table();
+    if (report_.options.details) write_details();
+    out_.write("</profile>\n");
+  }
+
+ private:
+  // The samples of one thread, or of all.
+  struct Owner {
+    uint32_t pid = db::kNone;
+    uint32_t tid = db::kNone;
+    auto operator<=>(const Owner&) const = default;
+    [[nodiscard]] bool has(const SampleClass& column) const {
+      return (pid == db::kNone || column.pid == pid) && (tid == db::kNone || column.tid == tid);
+    }
+  };
+  using Blocks = std::vector<const CallBlock*>;
+  struct Detail {
+    uint64_t offset;
+    uint32_t sample_class;
+    uint64_t samples;
+  };
+
+  void write_head() {
+    const db::Machine& machine = report_.profile.events[events_[0]].run.machine;
+    const ReportOptions& options = report_.options;
+    const bool by_cpu =
+        std::ranges::any_of(columns_, [](const SampleClass& column) { return column.cpu != db::kNone; });
+    uint32_t cpus = 0;
+    for (const SampleClass& column : columns_) cpus = std::max(cpus, column.cpu + 1);
+    out_.print(
+        "<?xml version=\"1.0\" ?>\n<profile  schemaversion=\"3.1\" cputype=\"{}\"\n processor=\"{}\"\n",
+        escaped(machine.architecture), escaped(machine.cpu));
+    if (by_cpu) out_.print(" separatedcpus=\"{}\"\n", cpus);
+    out_.print(" mhz=\"{:.6g}\"\n title=\"{}\">\n<options  session=\"{}\"",
+               static_cast<double>(machine.kilohertz) / 1000, escaped(request_.command_line),
+               escaped(join(request_.specification, ",")));
+    const auto option = [&](const char* name, const std::string& value) {
+      if (!value.empty()) out_.print(" {}=\"{}\"", name, escaped(value));
+    };
+    option("debuginfo", options.naming.lines ? "true" : "");
+    option("details", options.details ? "true" : "");
+    option("excludedependent", options.exclude_dependent ? "true" : "");
+    option("excludesymbols", join(options.excluded_symbols, ","));
+    option("includesymbols", join(options.included_symbols, ","));
+    option("imagepath", join(options.binaries.image_paths, ","));
+    out_.write("/>\n<setup>\n");
+    for (uint32_t i = 0; i < events_.size(); ++i) {
+      const db::Event& event = report_.profile.events[events_[i]].run.event;
+      if (event.is_oprofile_timer()) {
+        out_.write("<timersetup  rtcinterrupts=\"0\"/>\n");
+      } else {
+        out_.print("<eventsetup  id=\"{}\" eventname=\"{}\" unitmask=\"{}\" setupcount=\"{}\"/>\n", i,
+                   escaped(event.name), event.unit_mask, event.period);
+      }
+    }
+    out_.write("</setup>\n\n");
+    if (classes_.size() > 1) write_classes();
+  }
+
+  void write_classes() {
+    out_.write("<classes>\n");
+    for (uint32_t i = 0; i < classes_.size(); ++i) {
+      out_.print("<class  name=\"c{}\"", i);
+      if (classes_[i].cpu != db::kNone) out_.print(" cpu=\"{}\"", classes_[i].cpu);
+      if (events_.size() > 1)
+        out_.print(" event=\"{}\" mask=\"{}\"", events_.intern(classes_[i].event),
+                   report_.profile.events[classes_[i].event].run.event.unit_mask);
+      out_.write("/>\n");
+    }
+    out_.write("</classes>\n");
+  }
+
+  [[nodiscard]] std::vector<uint64_t> by_class(const Amounts& amounts, Owner owner) const {
+    std::vector<uint64_t> counts(classes_.size());
+    for (size_t i = 0; i < amounts.size(); ++i)
+      counts[class_ids_[i]] += owner.has(columns_[i]) ? amounts[i].samples : 0;
+    return counts;
+  }
+
+  void write_counts(const Amounts& amounts, Owner owner) {
+    const std::vector<uint64_t> counts = by_class(amounts, owner);
+    for (size_t i = 0; i < counts.size(); ++i) {
+      if (counts[i] != 0)
+        out_.print("<count{}>\n{}</count>\n", counts.size() > 1 ? sformat("  class=\"c{}\"", i) : "",
+                   counts[i]);
+    }
+  }
+
+  void write_sum(const Blocks& blocks, Owner owner) {
+    Amounts sum = report_.no_amounts();
+    for (const CallBlock* block : blocks) add_to(sum, block->self.amounts);
+    write_counts(sum, owner);
+  }
+
+  [[nodiscard]] std::string image_path(const SymbolRow& row) const {
+    return escaped(report_.profile.images[functions_[row.key.function].image].path);
+  }
+
+  void write_arcs(const char* element, const std::vector<const SymbolRow*>& arcs, const SymbolRow& self,
+                  bool in_module, Owner owner) {
+    out_.print("<{}>\n", element);
+    for (const SymbolRow* arc : arcs) {
+      if (in_module) out_.print("<module  name=\"{}\">\n", image_path(*arc));
+      out_.print("<symbol  idref=\"{}\"{}>\n", symbols_.intern(arc->key.function),
+                 arc == &self ? " self=\"true\"" : "");
+      write_counts(arc->amounts, owner);
+      out_.write(in_module ? "</symbol>\n</module>\n" : "</symbol>\n");
+    }
+    out_.print("</{}>\n", element);
+  }
+
+  void write_symbol(const CallBlock& block, bool in_module, Owner owner) {
+    const uint32_t id = symbols_.intern(block.self.key.function);
+    out_.print("<symbol  idref=\"{}\"", id);
+    if (report_.options.details) {
+      std::vector<Detail>& details = details_[id];
+      const size_t first = details.size();
+      for (const auto& [offset, amounts] : block.self.by_offset) {
+        const std::vector<uint64_t> counts = by_class(amounts, owner);
+        for (uint32_t i = 0; i < counts.size(); ++i) {
+          if (counts[i] != 0) details.push_back({offset, i, counts[i]});
+        }
+      }
+      if (details.size() > first) out_.print(" detaillo=\"{}\" detailhi=\"{}\"", first, details.size() - 1);
+    }
+    out_.write(">\n");
+    if (request_.call_graph) {
+      write_arcs("callers", block.caller_list(), block.self, in_module, owner);
+      write_arcs("callees", block.callee_list(), block.self, in_module, owner);
+    }
+    write_counts(block.self.amounts, owner);
+    out_.write("</symbol>\n");
+  }
+
+  // Within a binary, its own symbols come first and have no module around them.
+  void write_images(const Blocks& blocks, Owner owner) {
+    std::map<std::tuple<bool, std::string_view, uint32_t>, Blocks> by_image;
+    for (const CallBlock* block : blocks) {
+      const uint32_t image = functions_[block->self.key.function].image;
+      const bool is_module =
+          owner.pid != db::kNone || !report_.grouping.is_own_image(block->self.key.application, image);
+      by_image[{is_module, base_name(report_.profile.images[image].path), image}].push_back(block);
+    }
+    for (const auto& [key, members] : by_image) {
+      const bool is_module = std::get<0>(key);
+      if (is_module) out_.print("<module  name=\"{}\">\n", image_path(members.front()->self));
+      write_sum(members, owner);
+      for (const CallBlock* block : members) write_symbol(*block, is_module, owner);
+      if (is_module) out_.write("</module>\n");
+    }
+  }
+
+  void write_body(const std::vector<CallBlock>& blocks) {
+    std::map<std::pair<uint32_t, std::string_view>, std::map<uint32_t, Blocks>> by_process_and_thread;
+    for (const CallBlock& block : blocks) {
+      const std::string& application = report_.grouping.application_path(block.self.key.application);
+      for (size_t i = 0; i < columns_.size(); ++i) {
+        if (block.self.amounts[i].samples == 0 && (block.total.empty() || block.total[i].samples == 0))
+          continue;
+        Blocks& members = by_process_and_thread[{columns_[i].pid, application}][columns_[i].tid];
+        if (members.empty() || members.back() != &block) members.push_back(&block);
+      }
+    }
+    for (const auto& [process, threads] : by_process_and_thread) {
+      if (process.first == db::kNone) {
+        out_.print("<binary  name=\"{}\">\n", escaped(process.second));
+        write_images(threads.begin()->second, {});
+        out_.write("</binary>\n");
+      } else {
+        write_process(process.first, process.second, threads);
+      }
+    }
+  }
+
+  void write_process(uint32_t pid, std::string_view application, const std::map<uint32_t, Blocks>& threads) {
+    Interner<const CallBlock*> all;
+    for (const auto& [tid, members] : threads) {
+      for (const CallBlock* block : members) all.intern(block);
+    }
+    out_.print("<process  pid=\"{}\" name=\"{}\">\n", pid, escaped(application));
+    write_sum(all.values(), {pid});
+    for (const auto& [tid, members] : threads) {
+      out_.print("<thread  tid=\"{}\">\n", tid == db::kNone ? "all" : std::to_string(tid));
+      write_sum(members, {pid, tid});
+      write_images(members, {pid, tid});
+      out_.write("</thread>\n");
+    }
+    out_.write("</process>\n");
+  }
+
+  void write_source(const auto& find_line) {
+    const SourceLine source = report_.options.naming.lines ? find_line() : SourceLine();
+    if (!source.file.empty()) out_.print(" file=\"{}\" line=\"{}\"", escaped(source.file), source.line);
+  }
+
+  void write_symbol_table() {
+    out_.write("<symboltable>\n");
+    for (uint32_t id = 0; id < symbols_.size(); ++id) {
+      out_.print("<symboldata  id=\"{}\"  name=\"{}\"", id, escaped(functions_.name(symbols_[id])));
+      write_source([&] { return functions_.line(symbols_[id]); });
+      out_.print("  startingaddr=\"{:08x}\"/>\n", functions_.address(symbols_[id]));
+    }
+    out_.write("</symboltable>\n");
+  }
+
+  void write_details() {
+    out_.write("<detailtable>\n");
+    for (const auto& [id, details] : details_) {
+      const uint32_t image = functions_[symbols_[id]].image;
+      out_.print("<symboldetails  id=\"{}\">\n", id);
+      for (const Detail& detail : details) {
+        out_.print("<detaildata  id=\"{}\"  vmaoffset=\"{:08x}\"", &detail - details.data(),
+                   functions_.address(image, detail.offset));
+        write_source([&] { return functions_.line(image, detail.offset); });
+        out_.print(">\n<count  class=\"{}\">\n{}</count>\n</detaildata>\n",
+                   classes_.size() > 1 ? sformat("c{}", detail.sample_class) : "", detail.samples);
+      }
+      out_.write("</symboldetails>\n");
+    }
+    out_.write("</detailtable>\n<bytestable>\n");
+    for (uint32_t id = 0; id < symbols_.size(); ++id) {
+      const Function& function = functions_[symbols_[id]];
+      const auto& binary = report_.binaries.search(function.image).files.binary;
+      if (!binary || function.size == 0) continue;
+      std::string hex = to_hex(binary->read_address(
+          functions_.address(symbols_[id]), static_cast<size_t>(std::min<uint64_t>(function.size, 1 << 24))));
+      std::ranges::transform(hex, hex.begin(),
+                             [](char digit) { return static_cast<char>(std::toupper(digit)); });
+      out_.print("<bytes  id=\"{}\">\n{}</bytes>\n", id, hex);
+    }
+    out_.write("</bytestable>\n");
+  }
+
+  Report& report_;
+  Functions& functions_;
+  const std::vector<SampleClass>& columns_;
+  const XmlRequest& request_;
+  Output& out_;
+  Interner<SampleClass> classes_;    // threads are elements here, not classes
+  std::vector<uint32_t> class_ids_;  // by column
+  Interner<uint32_t> events_;
+  Interner<uint32_t> symbols_;  // functions, numbered as they are first mentioned
+  std::map<uint32_t, std::vector<Detail>> details_;
+};
+
+}  // namespace
+
+void write_xml(Report& report, const XmlRequest& request, Output& out) {
+  XmlWriter(report, request, out).write();
+}
+
+}  // namespace opaline

@@ -1,0 +1,42 @@
+// oparchive: copies a session with the files that its reports need.
+#include "libpp/archive.h"
+#include "libpp/output.h"
+#include "libutil/error.h"
+#include "pp/command_line.h"
+
+namespace opaline {
+namespace {
+
+int run(int argc, char** argv) {
+  ReportCommand command("oparchive");
+  std::string directory;
+  bool only_list = false;
+  std::vector<Option> options = command.shared_options({"exclude-dependent"});
+  options.push_back(text_option("output-directory", 'o', "DIR", "where to make the archive", directory));
+  options.push_back(
+      flag_option("list-files", 'l', "print what would be copied, and copy nothing", only_list));
+  if (!command.parse(argc, argv, options)) return 0;
+  if (directory.empty() && !only_list)
+    throw Error("bad command line", "there is nowhere to copy to", "add --output-directory or --list-files");
+
+  command.options.needs_names = false;
+  Report report = command.load(command.words);
+  const std::vector<ArchiveEntry> entries = list_archive(report, command.notifier());
+  if (only_list) {
+    Output out;
+    for (const ArchiveEntry& entry : entries) out.print("{}\n", printable(entry.source));
+    out.finish();
+  } else {
+    write_archive(entries, directory);
+    command.notifier()(sformat("copied {}; next: opreport {}", counted(entries.size(), "file"),
+                               shell_quoted("archive:" + directory)));
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace opaline
+
+int main(int argc, char** argv) {
+  return opaline::run_program("oparchive", 1, [&] { return opaline::run(argc, argv); });
+}

@@ -1,0 +1,29 @@
+// opgprof: writes one binary's samples for gprof.
+#include "libpp/gmon_format.h"
+#include "pp/command_line.h"
+
+namespace opaline {
+namespace {
+
+int run(int argc, char** argv) {
+  ReportCommand command("opgprof");
+  std::string path = "gmon.out";
+  std::vector<Option> options = command.shared_options({"threshold"});
+  options.push_back(text_option("output-filename", 'o', "FILE", "where to write (gmon.out)", path));
+  if (!command.parse(argc, argv, options)) return 0;
+
+  command.options.merging = parse_merging({"all"});
+  command.options.details = true;
+  Report report = command.load(command.words);
+  Output out(path);
+  write_gmon(report, out, command.notifier());
+  out.finish();
+  return 0;
+}
+
+}  // namespace
+}  // namespace opaline
+
+int main(int argc, char** argv) {
+  return opaline::run_program("opgprof", 1, [&] { return opaline::run(argc, argv); });
+}
