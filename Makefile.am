@@ -2,11 +2,10 @@
 
 AM_CPPFLAGS = -I$(top_srcdir) -D_FILE_OFFSET_BITS=64 -D_TIME_BITS=64 $(CORE_CFLAGS) $(POPT_CFLAGS)
 AM_CXXFLAGS = -pthread -Wall -Wextra -Wshadow -Wno-missing-field-initializers -Wno-psabi \
-  -ffunction-sections -fdata-sections
+  $(FALSE_WARNINGS) -ffunction-sections -fdata-sections
 AM_LDFLAGS = -pthread -Wl,--gc-sections -Wl,--as-needed
 if WERROR
-# GCC 12 sees overlaps and uninitialised members in std::string that are not there.
-AM_CXXFLAGS += -Werror -Wno-restrict -Wno-maybe-uninitialized
+AM_CXXFLAGS += -Werror
 endif
 
 noinst_LIBRARIES = lib/libutil.a lib/libdb.a lib/libimage.a lib/libevents.a lib/libcollect.a
@@ -178,8 +177,22 @@ if UNIT_TESTS
 check_PROGRAMS = tests/unit_tests
 TESTS = tests/unit_tests
 tests_unit_tests_SOURCES = \
-  tests/unit/x.h
+  tests/unit/database_test.cpp \
+  tests/unit/parsers_test.cpp \
+  tests/unit/pipeline_test.cpp \
+  tests/unit/samples.h \
+  tests/unit/unwind_test.cpp
 tests_unit_tests_LDADD = $(collect_libraries) $(report_libraries) -lpfm $(POPT_LIBS) $(GTEST_LIBS)
 endif
 
-EXTRA_DIST = LICENSE README.md CHANGELOG.md dev bench doc
+# Built by `./dev fuzz`.
+EXTRA_PROGRAMS = tests/fuzz/oprofile_file tests/fuzz/perf_data
+tests_fuzz_oprofile_file_SOURCES = tests/fuzz/oprofile_file.cpp
+tests_fuzz_oprofile_file_LDADD = lib/libpp.a lib/libutil.a
+tests_fuzz_oprofile_file_LDFLAGS = -fsanitize=fuzzer
+tests_fuzz_perf_data_SOURCES = tests/fuzz/perf_data.cpp
+tests_fuzz_perf_data_LDADD = $(collect_libraries) $(base_libraries) $(CORE_LIBS)
+tests_fuzz_perf_data_LDFLAGS = -fsanitize=fuzzer
+
+EXTRA_DIST = LICENSE README.md CHANGELOG.md dev bench doc \
+  tests/conftest.py tests/boards tests/commands tests/lab tests/programs tests/support

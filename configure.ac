@@ -8,6 +8,8 @@ AM_SILENT_RULES([yes])
 
 AC_PROG_CXX
 AC_PROG_RANLIB
+: "${ARFLAGS=cr}"
+AC_SUBST([ARFLAGS])
 AM_PROG_AR
 AC_LANG([C++])
 PKG_PROG_PKG_CONFIG
@@ -25,6 +27,10 @@ CXX="$CXX -std=c++20"
 AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <bit>
 #include <span>]], [[return std::bit_cast<int>(0.0F);]])], [],
   [AC_MSG_ERROR([a C++20 compiler is needed, such as GCC 12 or later])])
+
+# GCC 12 sees overlaps and uninitialised members in std::string that are not there.
+AC_CHECK_DECL([__clang__], [], [FALSE_WARNINGS="-Wno-restrict -Wno-maybe-uninitialized"])
+AC_SUBST([FALSE_WARNINGS])
 
 # OPALINE_HEADER(HEADER, DEBIAN-PACKAGE)
 AC_DEFUN([OPALINE_HEADER], [AC_CHECK_HEADER([$1], [],

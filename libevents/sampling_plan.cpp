@@ -73,6 +73,7 @@ class Planner {
 
   void ask_for_stacks(perf_event_attr& attr) const {
     if (plan_.stacks != db::StackMode::kFlat) attr.sample_type |= PERF_SAMPLE_CALLCHAIN;
+    attr.exclude_callchain_kernel = attr.exclude_kernel;  // newer kernels want the privilege even so
     if (plan_.stacks != db::StackMode::kUnwound) return;
     attr.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
     attr.exclude_callchain_user = 1;
@@ -128,7 +129,7 @@ class Planner {
     PlannedEvent event = describe(spec);
     int code = try_open(event.attr);
     if ((code == EACCES || code == EPERM) && spec.kernel && spec.user) {
-      event.attr.exclude_kernel = event.attr.exclude_hv = 1;
+      event.attr.exclude_kernel = event.attr.exclude_hv = event.attr.exclude_callchain_kernel = 1;
       event.description.kernel = false;
       code = try_open(event.attr);
       is_kernel_hidden_ |= code == 0;

@@ -25,7 +25,7 @@ uint64_t lay_out_module(std::vector<Section>& sections) {
   uint64_t end = 0;
   bool is_known = true;
   for (Section& section : sections) {
-    if (!section.is_code() || (section.sh_flags & SHF_ALLOC) == 0) continue;
+    if (!section.is_code() || (section.sh_flags & SHF_ALLOC) == 0 || section.sh_addr != 0) continue;
     const bool is_freed = section.name.starts_with(".init");
     is_known &= is_freed || !(section.name.ends_with(".plt") || section.name.ends_with("trampoline"));
     if (is_freed || !is_known) {

@@ -24,6 +24,7 @@ struct Line {
 
 // "address type name", and for a module a tab and "[name]".
 Line parse_line(std::string_view text) {
+  if (text.ends_with('\r')) text.remove_suffix(1);  // in a copy that went through a serial console
   Line line{parse_number<uint64_t>(take_field(text, ' '), 16).value_or(0), 0, "?", {}};
   if (text.size() < 3) return line;
   line.type = text[0];

@@ -54,14 +54,16 @@ class CallGraph {
   }
 
   // OProfile's arcs count a sample once for each level of a recursion, and that cannot be undone.
-  void add_arcs() {
+  void add_arcs(NamelessArcs nameless) {
     const Profile& profile = report_.profile;
     for (const Row& row : profile.arcs) {
-      if (!report_.grouping.has_class(row)) continue;
+      const Row from{.thread = row.thread, .node = profile.nodes[row.node].parent};
+      const bool is_nameless = report_.functions()[report_.function_of(from)].symbol.empty();
+      if (!report_.grouping.has_class(row) || (is_nameless && nameless == NamelessArcs::kLeaveOut)) continue;
       const auto block_at = [&](Row end) {
         return block_id({report_.grouping.application_of(end), report_.function_of(end)});
       };
-      const uint32_t caller = block_at({.thread = row.thread, .node = profile.nodes[row.node].parent});
+      const uint32_t caller = block_at(from);
       const uint32_t column = report_.grouping.class_of(row);
       const uint32_t callee = block_at(row);
       arc_amounts_[arc_id(caller, callee)][column] += row.amount;
@@ -139,10 +141,10 @@ std::vector<const SymbolRow*> CallBlock::callee_list() const {
   return list;
 }
 
-std::vector<CallBlock> list_call_graph(Report& report) {
+std::vector<CallBlock> list_call_graph(Report& report, NamelessArcs nameless) {
   CallGraph graph(report);
   graph.add_stacks();
-  graph.add_arcs();
+  graph.add_arcs(nameless);
   return graph.finish();
 }
 

@@ -18,7 +18,10 @@ struct CallBlock {
   [[nodiscard]] std::vector<const SymbolRow*> callee_list() const;
 };
 
+// OProfile's own layouts leave out those of its arcs whose caller has no name.
+enum class NamelessArcs : uint8_t { kLeaveOut, kKeep };
+
 // The blocks that reach the threshold, in the order of the report.
-std::vector<CallBlock> list_call_graph(Report& report);
+std::vector<CallBlock> list_call_graph(Report& report, NamelessArcs nameless = NamelessArcs::kLeaveOut);
 
 }  // namespace opaline

@@ -81,7 +81,7 @@ class Comparison {
 std::string format_difference(double value) {
   if (value == 0) return format_percent(0);
   return std::abs(value) <= 0.001 ? sformat("{:+8.1e}", value)
-                                  : sformat("{:+8.{}f}", value, std::abs(value) < 99.99995 ? 4 : 3);
+                                  : sformat("{:+8.4f}", value);
 }
 
 }  // namespace
@@ -92,7 +92,7 @@ void write_comparison_text(Report& baseline, Report& current, Output& out) {
   write_preamble(current, out);
   SymbolColumns columns{.difference = true};
   for (const Change& change : changes) columns.make_room_for(*change.owner, change.row.key);
-  columns.application = has_several_applications(baseline) || has_several_applications(current);
+  columns.application = baseline.has_several_applications || current.has_several_applications;
   SymbolLayout old_layout(baseline, out, columns);
   SymbolLayout new_layout(current, out, columns);
   new_layout.write_titles();

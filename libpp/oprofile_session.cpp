@@ -147,9 +147,9 @@ class ProfileReader {
                                uint64_t anon_start) const {
     using db::ImageKind;
     if (!name.jit_object.empty()) {
-      const std::string object = directory_ + "/" + name.jit_object;
-      if (!open_regular_file(object)) return {{ImageKind::kAnonymous, name.path, {}, {}}, anon_start};
-      return {{ImageKind::kGenerated, real_path(object), {}, {}}, anon_start};
+      const std::string object = "/" + name.jit_object;
+      if (!open_regular_file(directory_ + object)) return {{ImageKind::kAnonymous, name.path, {}, {}}};
+      return {{ImageKind::kGenerated, object, {}, {}}, anon_start};
     }
     if (name.path == db::kHiddenKernelImage) return {db::Image::marker(name.path)};
     if (!is_kernel) return {{ImageKind::kFile, name.path, identity_of_mtime(mtime), {}}};
@@ -169,7 +169,7 @@ class ProfileReader {
     for (uint32_t image = 0; image < tables.images.size(); ++image) {
       const db::Image& description = tables.images[image];
       std::vector<NamedRange> functions;
-      if (description.kind == db::ImageKind::kGenerated) functions = read_jit_object(description.path);
+      if (description.kind == db::ImageKind::kGenerated) functions = read_jit_object(directory_ + description.path);
       if (description.path == db::kKernelImage && kernel_symbols_)
         functions = kernel_symbols_->functions_from(kernel_origin_, "", tables.offsets_in(image));
       for (NamedRange& function : functions)

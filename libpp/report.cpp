@@ -29,25 +29,45 @@ Report::Report(Profile selected, ReportOptions report_options, const Notify& not
       totals(no_amounts()) {
   name_images();
   if (options.needs_names) functions_.emplace(profile, binaries, options.naming, notify);
-  if (!options.filters_blocks && (!options.included_symbols.empty() || !options.excluded_symbols.empty())) {
-    std::erase_if(profile.rows, [&](const Row& row) { return !is_wanted(functions()[function_of(row)]); });
-    if (profile.rows.empty()) {
-      throw Error("no samples selected", "--include-symbols and --exclude-symbols leave none",
-                  "give exact names, as '--symbols --demangle=none' shows them");
-    }
-  }
-  for (const Row& row : profile.rows) totals[grouping.class_of(row)] += row.amount;
+  add_up();
   explain_markers(notify);
   if (options.naming.callers && (profile.arcs.empty() || !options.filters_blocks))
     explain_cut_stacks(profile, notify);
+}
+
+void Report::add_up() {
+  const bool filters = !options.included_symbols.empty() || !options.excluded_symbols.empty();
+  const auto is_dropped = [&](const Row& row) { return filters && !is_wanted(functions()[function_of(row)]); };
+  std::vector<uint32_t> applications(totals.size(), db::kNone);
+  for (const Row& row : profile.rows) {
+    const uint32_t column = grouping.class_of(row);
+    const uint32_t earlier = std::exchange(applications[column], grouping.application_of(row));
+    has_several_applications |= earlier != db::kNone && earlier != applications[column];
+    if (!is_dropped(row)) totals[column] += row.amount;
+  }
+  if (options.filters_blocks) return;
+  std::erase_if(profile.rows, is_dropped);
+  if (profile.rows.empty()) {
+    throw Error("no samples selected", "--include-symbols and --exclude-symbols leave none", "give exact names, as '--symbols --demangle=none' shows them");
+  }
+}
+
+std::string Report::application_name(uint32_t application) const {
+  const std::string& path = grouping.application_path(application);
+  const auto found = found_paths_.find(path);
+  return file_name(found == found_paths_.end() ? path : found->second);
 }
 
 // Two builds that were at one path must not look like one.
 void Report::name_images() {
   HashMap<std::string_view, int> builds;
   for (const db::Image& image : profile.images) ++builds[image.path];
-  for (const db::Image& image : profile.images) {
-    std::string& name = image_names_.emplace_back(file_name(image.path));
+  for (uint32_t i = 0; i < profile.images.size(); ++i) {
+    const db::Image& image = profile.images[i];
+    // Lists of symbols from OProfile's sessions name the file that was read, as OProfile did.
+    const auto file = options.needs_names && mtime_of_identity(image.identity) ? binaries.search(i).files.binary : nullptr;
+    const bool shows_file = file && (options.long_filenames || image.kind == db::ImageKind::kModule);
+    std::string& name = image_names_.emplace_back(file_name(shows_file ? found_paths_[image.path] = real_path(file->path()) : image.path));
     if (builds[image.path] > 1 && !image.identity.empty()) {
       append_format(name, "#{}", printable(image.identity.substr(image.identity.find('-') + 1, 8)));
     }

@@ -48,9 +48,7 @@ class Report {
   [[nodiscard]] Amounts no_amounts() const { return Amounts(grouping.classes().size()); }
 
   [[nodiscard]] const std::string& image_name(uint32_t image) const { return image_names_[image]; }
-  [[nodiscard]] std::string application_name(uint32_t application) const {
-    return file_name(grouping.application_path(application));
-  }
+  [[nodiscard]] std::string application_name(uint32_t application) const;
   [[nodiscard]] std::string file_name(std::string_view path) const;
 
   const ReportOptions options;
@@ -58,12 +56,15 @@ class Report {
   Binaries binaries;
   const Grouping grouping;
   Amounts totals;
+  bool has_several_applications = false;  // within any one class
 
  private:
   void name_images();
+  void add_up();
   void explain_markers(const Notify& notify) const;
 
   std::vector<std::string> image_names_;
+  HashMap<std::string_view, std::string> found_paths_;  // by recorded path
   std::optional<Functions> functions_;
 };
 

@@ -9,16 +9,6 @@ void SymbolColumns::make_room_for(Report& report, SymbolKey listed) {
   wide_addresses |= report.options.show_address && report.functions().address(listed.function) > UINT32_MAX;
 }
 
-bool has_several_applications(const Report& report) {
-  std::vector<uint32_t> applications(report.totals.size(), db::kNone);
-  for (const Row& row : report.profile.rows) {
-    const uint32_t application = report.grouping.application_of(row);
-    const uint32_t earlier = std::exchange(applications[report.grouping.class_of(row)], application);
-    if (earlier != db::kNone && earlier != application) return true;
-  }
-  return false;
-}
-
 void SymbolLayout::add_field(std::string_view text, size_t width) {
   line_.append(padding_, ' ').append(text);
   padding_ = text.size() < width ? width - text.size() : 1;

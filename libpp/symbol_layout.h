@@ -19,9 +19,6 @@ struct SymbolColumns {
   void make_room_for(Report& report, SymbolKey listed);
 };
 
-// Within any one class.
-bool has_several_applications(const Report& report);
-
 // OProfile's layout for a list of symbols.
 class SymbolLayout {
  public:

@@ -15,7 +15,7 @@ void add_image(const Report& report, uint32_t image, TableRow& row) {
 
 std::string symbol_cell(Report& report, uint32_t function) {
   const Function& entry = report.functions()[function];
-  const bool is_marker = report.profile.images[entry.image].kind == db::ImageKind::kMarker;
+  const bool is_marker = report.profile.images[entry.image].kind == db::ImageKind::kMarker && report.profile.images[entry.image].path.starts_with('[');
   return entry.symbol.empty() && !is_marker ? "(no symbol)" : report.functions().name(function);
 }
 
@@ -87,7 +87,7 @@ void write_symbols_table(Report& report, TableWriter& table) {
 }
 
 void write_call_graph_table(Report& report, TableWriter& table) {
-  for (const CallBlock& block : list_call_graph(report)) {
+  for (const CallBlock& block : list_call_graph(report, NamelessArcs::kKeep)) {
     const auto write = [&](const char* relation, const Amounts& amounts, const SymbolRow* other) {
       TableRow row = symbol_cells(report, block.self.key);
       row.emplace_back("relation", relation);

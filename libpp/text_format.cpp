@@ -133,7 +133,7 @@ void write_summary_text(Report& report, Output& out) {
 void write_symbols_text(Report& report, Output& out) {
   write_preamble(report, out);
   const std::vector<SymbolRow> rows = list_symbols(report);
-  SymbolColumns columns{.application = has_several_applications(report)};
+  SymbolColumns columns{.application = report.has_several_applications};
   for (const SymbolRow& row : rows) columns.make_room_for(report, row.key);
   SymbolLayout layout(report, out, columns);
   layout.write_titles();
@@ -146,7 +146,7 @@ void write_symbols_text(Report& report, Output& out) {
 void write_call_graph_text(Report& report, Output& out) {
   write_preamble(report, out);
   const std::vector<CallBlock> blocks = list_call_graph(report);
-  SymbolColumns columns{.application = has_several_applications(report)};
+  SymbolColumns columns{.application = report.has_several_applications};
   for (const CallBlock& block : blocks) columns.make_room_for(report, block.self.key);
   SymbolLayout layout(report, out, columns);
   layout.write_titles();

@@ -34,7 +34,7 @@ class XmlWriter {
     for (SymbolRow& row : request_.call_graph ? std::vector<SymbolRow>() : list_symbols(report_))
       blocks.push_back({std::move(row), {}, {}, {}});
     write_body(blocks);
-    write_symbol_table();
+    write_symbol_table(blocks);
     if (report_.options.details) write_details();
     out_.write("</profile>\n");
   }
@@ -229,9 +229,15 @@ class XmlWriter {
     if (!source.file.empty()) out_.print(" file=\"{}\" line=\"{}\"", escaped(source.file), source.line);
   }
 
-  void write_symbol_table() {
+  void write_symbol_table(std::vector<CallBlock>& blocks) {
+    std::ranges::stable_sort(blocks, {}, [&](const CallBlock& block) {
+      return std::tie(report_.grouping.application_path(block.self.key.application), report_.image_name(functions_[block.self.key.function].image));
+    });
+    Interner<uint32_t> order;
+    for (size_t i = 0; i < blocks.size() && !request_.call_graph; ++i) order.intern(symbols_.intern(blocks[i].self.key.function));
+    for (uint32_t id = 0; id < symbols_.size(); ++id) order.intern(id);
     out_.write("<symboltable>\n");
-    for (uint32_t id = 0; id < symbols_.size(); ++id) {
+    for (const uint32_t id : order.values()) {
       out_.print("<symboldata  id=\"{}\"  name=\"{}\"", id, escaped(functions_.name(symbols_[id])));
       write_source([&] { return functions_.line(symbols_[id]); });
       out_.print("  startingaddr=\"{:08x}\"/>\n", functions_.address(symbols_[id]));

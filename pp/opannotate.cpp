@@ -78,9 +78,7 @@ class Opannotate {
     lines.emplace_back(assembly_ ? "Output annotated assembly listing with samples"
                                  : "Output annotated source file with samples");
     if (!assembly_) {
-      lines.push_back(!sources_.included_files.empty()
-                          ? "Output files matching pattern: " + join(sources_.included_files, ",")
-                      : threshold > 0
+      lines.push_back(threshold > 0
                           ? sformat("Output files where samples count reach {}% of the samples", threshold)
                           : "Output all files");
     }

@@ -1,0 +1,125 @@
+"""Prints Opaline's costs beside perf's, as Markdown tables. Ratios come from one run on an idle machine.
+
+    record    the costs of recording and reporting, through versus.py
+    read      importing perf.data, annotating, and reports with inlined frames
+"""
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+COMPILE = ["g++", "-O2", "-c", str(HERE / "workloads/regex.cpp"), "-o", "/dev/null"]
+WORKLOADS = {"Python": [sys.executable, str(HERE / "workloads/json_round_trips.py")], "g++": COMPILE}
+# Each cost, the perf that it is compared with, its unit, and the factor that gives that unit.
+COSTS = [
+    ("collector_cpu_s", "perf -z", "ms", 1000),
+    ("added_wall_s", "perf", "ms", 1000),
+    ("peak_rss_mb", "perf", "MB", 1),
+    ("disk_kb", "perf -z", "KB", 1),
+    ("report_s", "perf", "ms", 1000),
+]
+
+
+def print_row(*cells: str) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def print_titles(*titles: str) -> None:
+    print_row(*titles)
+    print("|---" * len(titles) + "|")
+
+
+def cell(ours: float, theirs: float, unit: str) -> str:
+    digits = 1 if ours < 10 else 0
+    return f"{ours:.{digits}f} / {theirs:.0f} {unit} ({theirs / max(ours, 0.1):.1f}x)"
+
+
+def compare_recording(runs: int, workloads: dict[str, list[str]]) -> None:
+    print_titles(
+        "Opaline / perf", "Collector CPU", "Wall time added", "Peak memory", "Disk", "Report", "Samples", "Whole stacks"
+    )
+    for name, command in workloads.items():
+        for mode, scope in [("flat", ""), ("fp", ""), ("unwind", ""), ("flat", "system-wide"), ("fp", "system-wide")]:
+            argv = [sys.executable, str(HERE / "versus.py"), "--json", f"--runs={runs}", f"--mode={mode}"]
+            table = json.loads(subprocess.check_output([*argv, *([f"--{scope}"] if scope else []), "--", *command]))
+            ours, perf = table["opaline"], table["perf"]
+            costs = [
+                cell(ours[cost] * factor, table[other][cost] * factor, unit) for cost, other, unit, factor in COSTS
+            ]
+            whole = f"{ours['whole_stacks_pct']:.1f} / {perf['whole_stacks_pct']:.1f}%" if mode == "unwind" else ""
+            print_row(
+                f"{name}, {mode} {scope}".strip(), *costs, f"{ours['samples']:.0f} / {perf['samples']:.0f}", whole
+            )
+
+
+def milliseconds(script: str, runs: int) -> float:
+    times = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        subprocess.run(script, shell=True, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        times.append(1000 * (time.perf_counter() - start))
+    return statistics.median(times)
+
+
+def perf_record(command: list[str], *flags: str) -> str:
+    """Returns the size of perf.data."""
+    subprocess.run(
+        ["perf", "record", "-q", "-N", "-o", "perf.data", "-e", "cpu-clock", "-c", "200000", *flags, *command],
+        check=True,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+    return f"{os.path.getsize('perf.data') >> 20} MB"
+
+
+def compare_reading(runs: int, large: list[str]) -> None:
+    def compare(title: str, ours: str, theirs: str) -> None:
+        print_row(title, cell(milliseconds(ours, runs), milliseconds(theirs, runs), "ms"))
+
+    print_titles("Job", "Opaline / other")
+    importing = "rm -rf s; opimport -o s perf.data"
+    size = perf_record(COMPILE, "--call-graph=dwarf")
+    both = f"{importing}; opreport --session-dir=s --callgraph"
+    compare(f"Import and report {size} of DWARF stacks; `perf report`", both, "perf report --stdio --no-inline")
+    if shutil.which("samply"):
+        compare("The same; `samply import`", both, "samply import --save-only -o samply.json perf.data")
+    compare(
+        "Annotate one function of the compiler; `perf annotate`",
+        "opannotate --session-dir=s --assembly -i _Z14bitmap_set_bitP11bitmap_headi",
+        "perf annotate --stdio --no-source --no-demangle -s _Z14bitmap_set_bitP11bitmap_headi",
+    )
+    if large:
+        perf_record(large, "--call-graph=dwarf", "-c", "1000000")
+        milliseconds(importing, 1)
+        compare(
+            "Folded stacks with inlined frames; `perf report --inline`",
+            "opreport --session-dir=s --inline --format=folded",
+            "perf report --stdio --inline --no-children --sort=comm -g folded,0,caller,count",
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--only", choices=["record", "read"])
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("command", nargs="*", help="a workload of your own; for `read`, one with much DWARF")
+    options = parser.parse_args()
+    os.environ["DEBUGINFOD_URLS"] = ""
+    if options.only != "read":
+        compare_recording(options.runs, {options.command[0]: options.command} if options.command else WORKLOADS)
+        print()
+    if options.only != "record":
+        with tempfile.TemporaryDirectory() as scratch:
+            os.chdir(scratch)
+            compare_reading(options.runs, options.command)
+
+
+if __name__ == "__main__":
+    main()

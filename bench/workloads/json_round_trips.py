@@ -1,0 +1,5 @@
+import json
+
+records = [{"id": i, "name": f"n{i}", "values": [i * 0.5, str(i)]} for i in range(2000)]
+for _ in range(1300):
+    json.loads(json.dumps(records))

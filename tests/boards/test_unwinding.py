@@ -1,0 +1,114 @@
+"""Stacks on other CPUs."""
+import re
+import struct
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import perf_data
+from support.board import Board
+from support.tools import build_id, report, run, share, stacks, symbols
+
+PATTERNS = {
+    "callback": r"main;outer;sorter;.*compare;leaf",
+    "signal": "main;interrupted;[^;]+;handler;leaf",
+    "realigned": "main;realigned;leaf",
+    "mutual": "main;(ping;pong;){3}ping;leaf",
+}
+
+
+def record_each(board, options=""):
+    board.run(
+        "".join(f"operf -g -e cpu-clock {options} -d {mode} stacks {mode} 500 6\n" for mode in [*PATTERNS, "thread"])
+        + f"operf -g -e cpu-clock {options} -d wander stacks wander 1500\n"
+    )
+
+
+def assert_whole(*options):
+    for mode, pattern in PATTERNS.items():
+        counts = stacks("-i", "leaf", *options, session=mode)
+        assert share(counts, lambda stack: re.fullmatch(f"stacks;_start;.*{pattern}", stack)) == 100, counts
+    assert (
+        share(
+            stacks("-i", "leaf", *options, session="thread"),
+            lambda stack: "[cut]" not in stack and ";thread_main;outer;" in stack,
+        )
+        == 100
+    )
+    # Here many samples fall in prologues and epilogues.
+    counts = stacks("-i", "wander", *options, session="wander")
+    assert share(counts, lambda stack: re.fullmatch("stacks;_start;.*;main(;wander){1,61}", stack)) == 100, counts
+
+
+@pytest.mark.parametrize("flags", [[], ["-mbranch-protection=standard"]], ids=["plain", "signed"])
+def test_aarch64(programs, flags):
+    board = Board("arm64", programs)
+    board.install("stacks", "-fomit-frame-pointer", *flags)
+    record_each(board)
+    assert_whole()
+
+
+def test_a_stripped_armhf_program_with_ordinary_flags(programs):
+    board = Board("armhf", programs)
+    board.install("stacks", stripped=True)
+    record_each(board, "--root=sysroot")
+    assert_whole()
+
+
+def test_f10_f29_arm_and_thumb_with_exception_tables_only(programs):
+    board = Board("armhf", programs)
+    board.install("stacks", "-g0", "-funwind-tables", '-DOTHER_ISA=__attribute__((target("arm")))', stripped=True)
+    record_each(board)
+    assert_whole("--root=sysroot")
+    assert not any("$" in stack for stack in stacks("--root=sysroot", session="callback"))
+    listing = run("opannotate", "--session-dir=callback", "--root=sysroot", "-a", "-i", "leaf").stdout
+    addresses = [int(address, 16) for address in re.findall(r": +([0-9a-f]+):\t", listing)]
+    assert "elf32-littlearm" in listing and any(address % 4 == 2 for address in addresses)
+    assert (
+        sum(map(int, re.findall(r"(?m)^ *(\d+) +[\d.]+ :", listing)))
+        == symbols("--root=sysroot", session="callback")["leaf"]
+    )
+
+
+def test_other_cpus_use_the_kernels_chain(programs):
+    board = Board("s390x", programs)
+    board.install("tasks")
+    assert "no unwinder for s390x" in board.run("operf -g -d s tasks syscalls 1000").stderr
+    assert share(stacks(), lambda stack: stack.count(";") > 3) > 30
+    assert "s390x" in report().stdout
+
+
+# The compiler's prefix, qemu's name, uname's name, word size, byte order, register mask, and where the pc is.
+EMULATED = {
+    "riscv64": ("riscv64", "riscv64", "riscv64", 8, "<", 2**32 - 1, 0, []),
+    "ppc": ("powerpc", "ppc", "ppc", 4, ">", 2**37 - 1, 32, []),
+    "ppc64le": ("powerpc64le", "ppc64le", "ppc64le", 8, "<", 2**37 - 1, 32, []),
+    "i386": ("i686", "i386", "x86_64", 4, "<", 2**9 - 1, 8, []),
+    "aarch64 signed": ("aarch64", "aarch64", "aarch64", 8, "<", 2**33 - 1, 32, ["-mbranch-protection=pac-ret"]),
+}
+
+
+@pytest.mark.parametrize("mode", ["callback", "realigned", "mutual"])
+@pytest.mark.parametrize("cpu", EMULATED)
+def test_stacks_captured_under_qemu_user(programs, cpu, mode):
+    prefix, emulator, machine, word_size, order, mask, pc, flags = EMULATED[cpu]
+    program = programs.build(
+        "stacks", "-static", "-DCAPTURE", "-fomit-frame-pointer", *flags, compiler=f"{prefix}-linux-gnu-gcc"
+    )
+    captured = subprocess.run(
+        [f"qemu-{emulator}-static", program, mode, "0", "6"], capture_output=True, check=True, timeout=60
+    ).stdout
+    registers = struct.unpack_from(f"{order}37Q", captured)[: mask.bit_length()]
+    data = perf_data.PerfData(order, machine, perf_data.REGISTERS | perf_data.STACK, mask)
+    data.execute("stacks")
+    offset, address, size = (
+        int(word, 16)
+        for word in re.search(r"LOAD +(\w+) (\w+) \w+ (\w+) \w+ R E", run("readelf", "-lW", program).stdout).groups()
+    )
+    data.map(address, size, offset, str(program), build_id(program))
+    data.sample(registers[pc], data.user_state(word_size, registers, captured[37 * 8 :]))
+    Path("captured.data").write_bytes(data.file())
+    run("opimport", "-o", "s", "captured.data")
+    [stack] = stacks()
+    assert re.fullmatch(f"stacks;(_start;)?__libc_start_main.*;{PATTERNS[mode]}", stack)

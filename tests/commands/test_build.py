@@ -1,0 +1,41 @@
+"""What the build produces."""
+import re
+from pathlib import Path
+
+import pytest
+
+from support.tools import TOP, run
+
+
+def names(*argv):
+    return {
+        line.split()[-1].split("@")[0]
+        for line in run("nm", *argv).stdout.splitlines()
+        if line and not line.endswith(":")
+    }
+
+
+def test_the_collector_calls_nothing_that_musl_lacks():
+    musl = next(Path("/lib").glob("ld-musl-*.so.1"), None)
+    if not musl:
+        pytest.skip("needs musl")
+    objects = [
+        path
+        for folder in ("libutil", "libdb", "libimage", "libevents", "daemon")
+        for path in (TOP / "build" / folder).glob("*.o")
+    ]
+    glibc = run("gcc", "-print-file-name=libc.so.6").stdout.strip()
+    calls = {re.sub(r"64$", "", name) for name in names("-u", *objects) & names("-D", "--defined-only", glibc)}
+    # Reserved names and the last two come from glibc's own headers, or are used only where those define them.
+    lacking = {name for name in calls - names("-D", musl) if not name.startswith("__")} - {
+        "mallopt",
+        "pthread_cond_clockwait",
+    }
+    assert len(calls) > 40 and not lacking
+
+
+def test_make_install_gives_working_commands():
+    run("make", "-C", TOP / "build", "install", f"DESTDIR={Path.cwd()}")
+    installed = sorted(Path("usr/local/bin").iterdir())
+    assert {path.name for path in installed} == {"operf", "opreport", "opannotate", "opgprof", "oparchive", "opimport"}
+    assert all("Opaline" in run(path, "--version").stdout for path in installed)

@@ -1,0 +1,124 @@
+"""Generated code, from perf map files and jitdump."""
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from support.tools import (
+    PER_MS,
+    about,
+    can_record,
+    finish,
+    needs_root,
+    needs_x86_64,
+    record,
+    report,
+    share,
+    stacks,
+    start_recording,
+    symbols,
+)
+
+pytestmark = can_record
+
+
+def record_with_map(programs, write):
+    operf = start_recording("-g", programs.jit, "map")
+    path, start = operf.stdout.readline().split()
+    try:
+        write(Path(path), int(start, 16) + 4096)
+        finish(operf)
+    finally:
+        Path(path).unlink()
+    return symbols("lib-image:anon*")
+
+
+@needs_x86_64
+@pytest.mark.parametrize("form", ["{:x} {:x} {}\n", "0x{:016X}  0X{:X}\t{} \r\n\r\n"], ids=["clean", "as typed"])
+def test_f20_perf_map(programs, form):
+    counts = record_with_map(
+        programs,
+        lambda path, at: path.write_text(
+            form.format(at + 4096, 0, "empty")
+            + "not a line\n"
+            + form.format(at, 11, "hot loop")
+            + f"{at + 4096:x} b unfini"
+        ),
+    )
+    assert counts == {"hot loop": about(300 * PER_MS), "(no symbol)": about(300 * PER_MS)}
+    assert share(stacks(), lambda stack: re.fullmatch("jit;_start;.*main;run_generated;hot loop", stack)) > 40
+    assert "generated code" in report("-l").stderr
+
+
+def write_through_link(path, at):
+    Path("real").write_text(f"{at:x} b planted\n")
+    path.symlink_to(Path("real").resolve())
+
+
+def write_as_stranger(path, at):
+    path.write_text(f"{at:x} b planted\n")
+    os.chown(path, 12345, 12345)
+
+
+def write_huge(path, at):
+    path.write_text(f"{at:x} b planted\n")
+    os.truncate(path, 1 << 40)
+
+
+@needs_x86_64
+@pytest.mark.parametrize(
+    "write",
+    [
+        write_through_link,
+        pytest.param(write_as_stranger, marks=needs_root),
+        write_huge,
+        lambda path, at: os.mkfifo(path),
+    ],
+    ids=["link", "stranger", "huge", "fifo"],
+)
+def test_an_untrustworthy_map_costs_only_its_names(programs, write):
+    assert record_with_map(programs, write) == {"(no symbol)": about(600 * PER_MS)}
+
+
+@needs_x86_64
+def test_f20_jitdump_tells_apart_two_functions_at_one_address(programs):
+    record(programs.jit, "dump")
+    next(Path().glob("jit-*.dump")).unlink()
+    assert symbols("lib-image:anon*") == {"first_function": about(300 * PER_MS), "second_function": about(300 * PER_MS)}
+
+
+@needs_x86_64
+def test_records_that_come_too_late_to_tell_give_no_wrong_name(programs):
+    record(programs.jit, "dump", "late")
+    counts = symbols("lib-image:anon*")
+    assert (
+        counts.total() == about(600 * PER_MS)
+        and max(counts["first_function"], counts["second_function"]) < 320 * PER_MS
+    )
+
+
+def record_runtime(*command):
+    pid = record("-g", "sh", "-c", 'echo $$; exec "$@"', "sh", *command).stdout.split()[0]
+    Path(f"/tmp/perf-{pid}.map").unlink(missing_ok=True)
+    return stacks()
+
+
+@pytest.mark.parametrize("flag", ["--perf-basic-prof", "--perf-prof"])
+def test_node(flag):
+    counts = record_runtime(
+        "node", flag, "-e", "function fib(n) { return n < 2 ? n : fib(n - 1) + fib(n - 2) } fib(39)"
+    )
+    assert share(counts, lambda stack: re.search(r"[*^~+]fib[^;]*$", stack)) > 50
+    assert share(counts, lambda stack: re.match(r"node\w*;_start;.*fib", stack)) > 50
+
+
+def test_java():
+    Path("Fib.java").write_text(
+        "class Fib { static int fib(int n) { return n < 2 ? n : fib(n - 1) + fib(n - 2); }"
+        " public static void main(String[] a) { for (int i = 0; i < 12; i++) fib(40); } }"
+    )
+    counts = record_runtime(
+        "java", "-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit", "-XX:+PreserveFramePointer", "Fib.java"
+    )
+    assert share(counts, lambda stack: re.search(r"JavaMain;.*int Fib.fib\(int\)$", stack)) > 35

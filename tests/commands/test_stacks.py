@@ -1,0 +1,223 @@
+"""Call stacks, and the reports on them."""
+import ctypes
+import os
+import re
+import shutil
+import signal
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from support import perf_data
+from support.segment import read_stacks
+from support.tools import (
+    PER_MS,
+    TOP,
+    about,
+    build_id,
+    can_record,
+    needs_root,
+    needs_x86_64,
+    record,
+    report,
+    rows,
+    run,
+    segments,
+    share,
+    stacks,
+    start,
+)
+
+pytestmark = can_record
+CALLBACK = r"main;outer;sorter;(\w*sort\S*;|\[libc.so.6\];)+compare;leaf"
+
+
+def matching(pattern, *argv, program="stacks", root="_start;.*"):
+    """The share of the samples in `leaf` that have such a stack."""
+    return share(stacks("-i", "leaf", *argv), lambda stack: re.fullmatch(f"{program};{root}{pattern}", stack))
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_f27_whole_stacks_without_frame_pointers(programs, compiler):
+    record("--callgraph", programs.build("stacks", "-fomit-frame-pointer", compiler=compiler), "callback", 200)
+    assert matching(CALLBACK) == 100
+    assert segments()[0].stat().st_size < 8192
+
+
+def test_f27_a_frame_larger_than_the_copy_is_marked_and_a_larger_copy_helps(programs):
+    program = programs.build("stacks", "-DARRAY_BYTES=32768")
+    record("-g", program, "callback", 200)
+    assert matching(CALLBACK.replace("main;outer;", ""), root=r"\[cut\];") == 100
+    assert float(re.search(r"([\d.]+)% of the stacks .* cut short.*--stack-size", report("--tree").stderr)[1]) > 95
+    record("-g", "--stack-size=48K", program, "callback", 200)
+    assert matching(CALLBACK) == 100
+
+
+@pytest.mark.parametrize(
+    "mode, pattern", [("direct", "main;(recurse;){20}leaf"), ("mutual", "main;(ping;pong;){10}ping;leaf")]
+)
+def test_f28_recursion_counts_once_a_sample(programs, mode, pattern):
+    record("-g", programs.stacks, mode, 150, 20)
+    assert matching(pattern) == 100
+    shallow = rows("-c")
+    record("-g", programs.stacks, mode, 150, 2000)
+    assert matching(r"((recurse|ping|pong);){900,}leaf", root=r"\[cut\];") == 100
+    for graph in (shallow, rows("-c")):
+        assert max(float(row["percent"]) for row in graph) <= 100
+        assert (
+            min(
+                float(row["percent"])
+                for row in graph
+                if row["relation"] == "total" and row["symbol"] in ("recurse", "ping")
+            )
+            > 85
+        )
+
+
+@pytest.mark.parametrize(
+    "mode, pattern", [("signal", "main;interrupted;[^;]+;handler;leaf"), ("realigned", "main;realigned;leaf")]
+)
+def test_unusual_frames(programs, mode, pattern):
+    record("-g", programs.stacks, mode, 150)
+    assert matching(pattern) == 100
+
+
+def test_threads_reach_their_start(programs):
+    record("-g", programs.stacks, "thread", 150)
+    assert matching(CALLBACK.replace("main", "thread_main"), root="[^;]*clone3?;start_thread;") == 100
+
+
+@needs_root
+def test_kernel_and_user_frames_join(programs):
+    record("-g", programs.tasks, "syscalls", 200)
+    assert (
+        share(stacks("lib-image:*kallsyms"), lambda stack: re.match("tasks;_start;.*main;touch_pages;.+;.+", stack))
+        > 90
+    )
+
+
+def test_frame_pointer_chains(programs):
+    record("--callgraph", "--unwind=fp", programs.build("stacks", "-fno-omit-frame-pointer"), "direct", 150, 5)
+    assert matching("main;(recurse;){5}leaf", root=".*") > 99
+
+
+@needs_x86_64
+def test_code_without_tables_is_followed_by_frame_pointers_or_cut(programs):
+    flags = ["-g0", "-fno-asynchronous-unwind-tables"]
+    record("-g", programs.build("stacks", *flags, "-fno-omit-frame-pointer"), "callback", 150)
+    assert matching(CALLBACK) > 99
+    record("-g", programs.build("stacks", *flags, "-fomit-frame-pointer"), "direct", 150, 3)
+    assert matching("leaf", root=r"\[cut\];") == 100
+    assert "without unwind tables or frame pointers" in report("-c").stderr
+
+
+@pytest.mark.parametrize("option", ["--root=root", "--image-path=root"])
+def test_tables_come_from_the_unstripped_twin(programs, option):
+    twin = programs.build("stacks", "-fno-asynchronous-unwind-tables", "-gz")
+    run("strip", "-o", "stacks", twin)
+    Path(f"root{Path.cwd()}").mkdir(parents=True)
+    shutil.copy(twin, f"root{Path.cwd()}")
+    record("-g", option, "./stacks", "callback", 150)
+    shutil.rmtree("root")
+    assert matching(CALLBACK) == 100
+
+
+def test_tree_and_call_graph(programs):
+    record("-g", programs.shares, 400)
+    tree = {row["symbol"]: row for row in rows("--tree")}
+    assert (float(tree["main"]["total_percent"]), float(tree["main"]["self_percent"])) == pytest.approx((100, 0), abs=2)
+    assert int(tree["thirty"]["depth"]) == int(tree["main"]["depth"]) + 1 and int(
+        tree["thirty"]["self_samples"]
+    ) == about(120 * PER_MS)
+    assert [(row["depth"], row["symbol"]) for row in rows("--tree=bottom-up")[:2]] == [("0", "sixty"), ("1", "main")]
+    assert re.search(r"\n +\d+ +[\d.]+ +[\d.]+ +sixty  \[shares\]\n", report("--tree").stdout)
+    assert "thirty" not in report("--tree", "--threshold=40").stdout
+    block = next(text for text in report("--callgraph").stdout.split("-" * 79 + "\n") if " main [self]" in text)
+    assert [line.split()[3] for line in block.splitlines()[1:5]] == ["main", "sixty", "thirty", "ten"]
+
+
+def snapshot(pid):
+    """A stopped x86-64 process as perf.data, and where each of its files is mapped."""
+    libc, values = ctypes.CDLL(None), (ctypes.c_uint64 * 27)()
+    assert libc.ptrace(0x4206, pid, 0, 0) == 0  # seize
+    os.waitpid(pid, 0)
+    assert libc.ptrace(12, pid, 0, values) == 0
+    libc.ptrace(17, pid, 0, signal.SIGSTOP)
+    named = dict(zip("r15 r14 r13 r12 bp bx r11 r10 r9 r8 ax cx dx si di orig ip cs flags sp".split(), values))
+    data = perf_data.PerfData(fields=perf_data.REGISTERS | perf_data.STACK, register_mask=0xFF01FF)
+    data.execute("stopped")
+    mappings, stack = [], b""
+    for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+        extent, rights, offset, _, _, *path = line.split()
+        first, end = (int(word, 16) for word in extent.split("-"))
+        if "x" in rights and path and path[0].startswith("/"):
+            data.map(first, end - first, int(offset, 16), path[0], build_id(path[0]))
+            mappings.append((path[0], int(offset, 16), end - first, first))
+        if first <= named["sp"] < end:
+            with open(f"/proc/{pid}/mem", "rb", 0) as memory:
+                memory.seek(named["sp"])
+                stack = memory.read(min(end - named["sp"], 65000))
+    registers = [named[name] for name in "ax bx cx dx si di bp sp ip r8 r9 r10 r11 r12 r13 r14 r15".split()]
+    data.sample(named["ip"], data.user_state(8, registers, stack))
+    return data.file(), mappings
+
+
+def compiler_proper():
+    path = run("g++", "-print-prog-name=cc1plus").stdout.strip()
+    return [
+        path,
+        "-quiet",
+        "-imultiarch",
+        "x86_64-linux-gnu",
+        "-D_GNU_SOURCE",
+        "-std=c++20",
+        "-O2",
+        f"-I{TOP}",
+        TOP / "libpp/xml_format.cpp",
+        "-o",
+        "out.s",
+    ]
+
+
+@needs_root
+@needs_x86_64
+@pytest.mark.parametrize(
+    "command",
+    [
+        compiler_proper,
+        lambda: ["sha256sum", "/dev/zero"],
+        lambda: [
+            "/usr/bin/python3",
+            "-c",
+            "import json, re\nwhile 1: re.purge(); re.compile(json.dumps([{'a': [1.5] * 9}] * 9))",
+        ],
+    ],
+    ids=["compiler", "sha256sum", "python"],
+)
+def test_stacks_equal_eu_stack_frame_by_frame(command):
+    process, outcomes = start(*command()), Counter()
+    for turn in range(8):
+        time.sleep(0.1)
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        data, mappings = snapshot(process.pid)
+        theirs = [
+            int(word, 16)
+            for word in re.findall(r"#\d+ +0x(\w+)", run("eu-stack", "-q", "-n", "0", "-p", process.pid).stdout)
+        ]
+        process.send_signal(signal.SIGCONT)
+        Path("stopped.data").write_bytes(data)
+        run("opimport", "-o", f"s{turn}", "stopped.data")
+        [stack] = read_stacks(segments(f"s{turn}")[0])
+        outcomes[stack[-1][0] != "[cut]"] += 1
+        ours = [
+            first + offset - start + (depth > 0)
+            for depth, (path, offset) in enumerate(stack)
+            for known, start, size, first in mappings
+            if known == path and 0 <= offset - start < size
+        ]
+        assert ours == (theirs if stack[-1][0] != "[cut]" else theirs[: len(ours)])
+    process.kill()
+    assert outcomes[True] >= 6

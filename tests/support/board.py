@@ -1,0 +1,42 @@
+"""Runs scripts on emulated boards."""
+import functools
+import shutil
+from pathlib import Path
+
+from support.tools import TOP, run
+
+TRIPLETS = {
+    "armhf": "arm-linux-gnueabihf",
+    "arm64": "aarch64-linux-gnu",
+    "s390x": "s390x-linux-gnu",
+    "amd64": "x86_64-linux-gnu",
+}
+
+
+@functools.cache
+def tools_for(arch):
+    if arch == "amd64":
+        return TOP / "build/bin"
+    run(TOP / "dev", "cross", arch, timeout=1800)
+    return TOP / "build" / arch / "bin"
+
+
+class Board:
+    """The test's directory is the board's /mnt. `install` puts a program in its /tmp."""
+
+    def __init__(self, arch, programs):
+        self.arch, self.programs = arch, programs
+        for directory in ("bin", "sysroot/tmp"):
+            Path(directory).mkdir(parents=True)
+        for tool in ("operf", "opreport"):
+            shutil.copy(tools_for(arch) / tool, "bin")
+
+    def install(self, name, *flags, stripped=False, output=None):
+        """Its unstripped twin goes to `sysroot`."""
+        triplet, output = TRIPLETS[self.arch], output or name
+        twin = shutil.copy(self.programs.build(name, *flags, compiler=f"{triplet}-gcc"), f"sysroot/tmp/{output}")
+        run(*([f"{triplet}-strip", "-o", f"bin/{output}", twin] if stripped else ["cp", twin, "bin"]))
+
+    def run(self, script, *options):
+        prologue = "set -e; cp bin/* /tmp; export PATH=/tmp:$PATH\n"
+        return run(TOP / "tests/lab/guest", *options, self.arch, ".", prologue + script, timeout=900)

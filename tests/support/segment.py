@@ -1,0 +1,70 @@
+"""Reads stacks from a segment by doc/format.md alone."""
+import struct
+import subprocess
+
+
+class Column:
+    def __init__(self, data):
+        self.data, self.at = data, 0
+
+    def number(self):
+        value = shift = 0
+        while True:
+            byte = self.take(1)[0]
+            value, shift = value | (byte & 127) << shift, shift + 7
+            if byte < 128:
+                return value
+
+    def signed(self):
+        value = self.number()
+        return -(value + 1) // 2 if value & 1 else value // 2
+
+    def take(self, size):
+        self.at += size
+        return self.data[self.at - size : self.at]
+
+    def name(self):
+        return self.take(self.data.index(0, self.at) - self.at + 1)[:-1].decode()
+
+    def column(self):
+        header = self.number()
+        data = self.take(header // 2)
+        if header & 1:
+            data = subprocess.run(["zstd", "-dc"], input=data, capture_output=True, check=True).stdout
+        return Column(data)
+
+
+def read_stacks(path):
+    """Each node that has no child, as a list of (path, offset) from the innermost frame out."""
+    data, images, frames, nodes = path.read_bytes()[36:], [], [], []
+    while data:
+        size = struct.unpack_from("<I", data, 4)[0]
+        payload, data = Column(data[16 : 16 + size]), data[16 + size :]
+        if payload.number() != 2:
+            continue
+        head, text, _, frame_images, offsets, parents, node_frames = (payload.column() for _ in range(7))
+        for _ in range(18):
+            head.number()
+        for _ in range(head.number()):
+            text.name()
+        for _ in range(head.number()):
+            text.number()
+            images.append([text.name() for _ in range(3)][0])
+            for _ in range(3 * text.number()):
+                text.number()
+        head.number()
+        image = offset = frame = 0
+        for _ in range(head.number()):
+            step = frame_images.number()
+            image, offset = image + step, offsets.number() + (0 if step else offset)
+            frames.append((images[image], offset))
+        old = -1
+        for _ in range(head.number()):
+            code, frame = parents.number(), frame + node_frames.signed()
+            old += code // 2 if code & 1 else 0
+            nodes.append((old if code & 1 else len(nodes) - code // 2, frames[frame]))
+
+    def stack(node):
+        return [nodes[node][1]] + stack(nodes[node][0]) if node >= 0 else []
+
+    return [stack(node) for node in set(range(len(nodes))) - {parent for parent, _ in nodes}]

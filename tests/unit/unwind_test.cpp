@@ -1,0 +1,107 @@
+#include <gtest/gtest.h>
+
+#include "libimage/arm_exidx.h"
+#include "libimage/arm_leaf.h"
+#include "libimage/unwind_tables.h"
+#include "libutil/bytes.h"
+#include "tests/unit/samples.h"
+
+namespace opaline {
+namespace {
+
+constexpr uint32_t kStack = 0x1000;
+constexpr uint32_t kLink = 0x7777;
+
+// The return address and the caller's stack pointer on ARM, where the stack word at 4 * i holds 100 + i.
+std::pair<uint64_t, uint64_t> arm_caller(const std::optional<UnwindRule>& rule) {
+  const Cpu& cpu = *find_cpu(EM_ARM);
+  std::string stack;
+  for (uint32_t i = 0; i < 400; ++i) append_integer(stack, 100 + i, std::endian::native);
+  Registers registers;
+  registers.set(cpu.sp, kStack);
+  registers.set(7, kStack + 16);
+  registers.set(cpu.link, kLink);
+  if (!rule || step_to_caller(cpu, *rule, {kStack, stack}, registers) != StepResult::kMoved) return {};
+  return {registers.values[cpu.pc], registers.values[cpu.sp] - kStack};
+}
+
+auto by_exidx(const std::vector<uint8_t>& instructions) { return decode_exidx_instructions(instructions); }
+using Caller = std::pair<uint64_t, uint64_t>;
+
+TEST(ArmExidx, FollowsEachKindOfInstruction) {
+  EXPECT_EQ(arm_caller(by_exidx({0xb0})), Caller(kLink, 0));
+  EXPECT_EQ(arm_caller(by_exidx({0x01, 0xa9})), Caller(104, 20));               // add 8; pop r4, r5, lr
+  EXPECT_EQ(arm_caller(by_exidx({0x97, 0x84, 0x08})), Caller(105, 24));         // sp = r7; pop r7, lr
+  EXPECT_EQ(arm_caller(by_exidx({0xb2, 0x01, 0x84, 0x00})), Caller(230, 524));  // add 0x208; pop lr
+  EXPECT_EQ(arm_caller(by_exidx({0xc9, 0x81, 0xb1, 0x08, 0x84, 0x00})), Caller(105, 24));  // d8, d9; r3; lr
+  EXPECT_FALSE(by_exidx({0x80, 0x00}));
+  EXPECT_FALSE(by_exidx({0x84}));
+}
+
+template <typename Unit>
+std::vector<Caller> callers_at_each(const std::vector<Unit>& instructions,
+                                    const std::optional<UnwindRule>& body) {
+  std::string code;
+  for (const Unit instruction : instructions) append_integer(code, instruction, std::endian::little);
+  const size_t size = code.size();
+  code += code;
+  std::vector<Caller> callers;
+  for (size_t at = 0; at < size; at += sizeof(Unit))
+    callers.push_back(arm_caller(arm_leaf_rule(code, at, body)));
+  return callers;
+}
+
+TEST(ArmLeaf, IsRightInPrologueBodyAndEpilogue) {
+  const auto body = by_exidx({0x01, 0xa8});
+  const std::vector<Caller> expected = {{kLink, 0}, {kLink, 0}, {101, 8}, {103, 16}, {103, 16}, {101, 8}};
+  // mov r0, r1; push {r4, lr}; sub sp, #8; blx r3; add sp, #8; pop {r4, pc}
+  EXPECT_EQ(callers_at_each<uint16_t>({0x4608, 0xb510, 0xb082, 0x4798, 0xb002, 0xbd10}, body), expected);
+  EXPECT_EQ(callers_at_each<uint32_t>(
+                {0xe1a00001, 0xe92d4010, 0xe24dd008, 0xe12fff33, 0xe28dd008, 0xe8bd8010}, body),
+            expected);
+}
+
+TEST(Step, TellsWhyItStops) {
+  const Cpu& cpu = *find_cpu(EM_X86_64);
+  const auto outcome = [&](const UnwindRule& rule, std::string_view stack) {
+    Registers registers;
+    registers.set(cpu.sp, kStack);
+    registers.set(cpu.fp, kStack - 8);
+    return step_to_caller(cpu, rule, {kStack, stack}, registers);
+  };
+  EXPECT_EQ(outcome(entry_rule(cpu), "12345678"), StepResult::kMoved);
+  EXPECT_EQ(outcome(entry_rule(cpu), "1234567"), StepResult::kPastCopy);
+  EXPECT_EQ(outcome(entry_rule(cpu), std::string(8, '\0')), StepResult::kOutermost);
+  EXPECT_EQ(outcome(frame_pointer_rule(cpu), "12345678"), StepResult::kNoRule);
+  EXPECT_EQ(outcome({UnwindRule::Kind::kCall, {cpu.sp}, {cpu.sp, true}}, "12345678"), StepResult::kBadFrame);
+}
+
+TEST(Step, TheQuickWayAgreesWithTheGeneralOneOnRealRules) {
+  const auto file = ElfFile::open("/proc/self/exe");
+  const ImageFiles files{file, file, file->code_segments()};
+  UnwindTables tables(files, UINT32_MAX);
+  if (tables.cpu() == nullptr || tables.cpu()->word_size != 8)
+    GTEST_SKIP() << "there is no quick way on this CPU";
+  Random random(5);
+  std::string stack;
+  for (int i = 0; i < 64; ++i) append_integer(stack, random(), std::endian::native);
+  int quick = 0;
+  for (int i = 0; i < 3000; ++i) {
+    const uint64_t offset = files.segments[0].offset + random() % 100000;
+    UnwindRule rule = tables.rule_at(offset, CodePosition::kInCall);
+    // A rule remembered for a range must be the one worked out afresh.
+    ASSERT_TRUE(i % 30 != 0 ||
+                rule == UnwindTables(files, UINT32_MAX).rule_at(offset, CodePosition::kInCall));
+    Registers first;
+    for (uint8_t slot = 0; slot < kRegisterSlots; ++slot) first.set(slot, kStack + random() % 32 * 8);
+    Registers second = first;
+    const StepResult result = step_to_caller(*tables.cpu(), rule, {kStack, stack}, first);
+    quick += std::exchange(rule.plain_reach, 0) == 0 ? 0 : 1;
+    ASSERT_EQ(step_to_caller(*tables.cpu(), rule, {kStack, stack}, second), result);
+    ASSERT_TRUE(first.values == second.values && first.known == second.known);
+  }
+  EXPECT_GT(quick, 1000);
+}
+
+}  // namespace
+}  // namespace opaline
