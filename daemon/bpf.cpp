@@ -149,6 +149,8 @@ class BpfSymbols : public KernelSymbols {
     const auto offset = parse_number<uint64_t>(take_field(text, '/'), 16);
     const auto size = parse_number<uint64_t>(take_field(text, ' '), 16);
     if (!offset || !size || text != (module.empty() ? "" : sformat("[{}]", module))) return std::nullopt;
+    // A module's last function is said to reach the end of its page, over any stubs.
+    if (!module.empty() && (address - *offset + *size) % page_size() == 0) return std::nullopt;
     return NamedRange{address - *offset, *size, std::string(name)};
   }
 

@@ -69,8 +69,8 @@ void replay_process(uint32_t pid, RecordSink& sink) {
   program.resize(lines.empty() ? 0
                                : static_cast<size_t>(std::max<ssize_t>(
                                      0, readlink(proc_path(pid, "exe").c_str(), program.data(), PATH_MAX))));
-  std::ranges::stable_partition(lines,
-                                [&](const std::string& line) { return parse_mapping(line).path == program; });
+  std::stable_partition(lines.begin(), lines.end(),
+                        [&](const std::string& line) { return parse_mapping(line).path == program; });
 
   Record record{
       .pid = pid, .tid = pid, .time = monotonic_now(), .body = NameRecord{name, NameRecord::Cause::kFound}};

@@ -37,7 +37,7 @@ class ColumnWriter {
     bytes_ += value;
   }
   // NUL-terminated text compresses better than text with lengths.
-  void name(const std::string& value) { bytes_.append(value.c_str()).push_back('\0'); }
+  void name(const std::string& value) { bytes_.append(value, 0, value.find('\0')).push_back('\0'); }
   // `evidence` is a column with at least one byte for each item.
   template <typename T>
   void size_of(const std::vector<T>& items, const ColumnWriter& /*evidence*/) {

@@ -109,6 +109,15 @@ std::optional<UnwindRule> shifted(std::optional<UnwindRule> rule, int32_t bytes)
   return rule;
 }
 
+// A function with variable arguments pushes those first. `moved` is what it has still to push of them.
+UnwindRule before_prologue(const std::optional<UnwindRule>& body, int32_t moved) {
+  ArmRuleBuilder builder;
+  if (body && body->return_address.load && body->cfa.base == body->return_address.base) {
+    builder.move(std::max(0, body->cfa.offset - body->return_address.offset - 4 + moved));
+  }
+  return builder.finish();
+}
+
 }  // namespace
 
 std::optional<UnwindRule> arm_leaf_rule(std::string_view code, size_t position,
@@ -125,7 +134,7 @@ std::optional<UnwindRule> arm_leaf_rule(std::string_view code, size_t position,
     const Effect next = decode(code, position, is_thumb);
     const auto registers = static_cast<uint32_t>(next.operand);
     position += next.kind == kJump ? static_cast<size_t>(next.operand) : next.size;
-    if (next.kind == kPush && (registers & kLrBit) != 0) return ArmRuleBuilder().finish();
+    if (next.kind == kPush && (registers & kLrBit) != 0) return before_prologue(body_rule, builder.moved());
     if (next.kind == kPush) builder.move(-4 * std::popcount(registers));
     if (next.kind == kMove) builder.move(next.operand % (1 << 24));
     if (next.kind == kPop) builder.pop(registers);

@@ -7,7 +7,7 @@
 namespace opaline {
 namespace {
 
-using std::string_view_literals::operator""sv;
+using namespace std::string_view_literals;
 constexpr uint8_t kX = kNoSlot;
 
 template <size_t N>

@@ -210,7 +210,7 @@ std::string build_id_in_notes(std::string_view notes, std::endian order, uint64_
     const uint32_t type = cursor.u32();
     const std::string_view name = take_padded(name_size);
     const std::string_view content = take_padded(content_size);
-    if (type == NT_GNU_BUILD_ID && name == std::string_view("GNU", 4) && content.size() <= 64)
+    if (type == NT_GNU_BUILD_ID && ByteCursor(name).c_string() == ELF_NOTE_GNU && content.size() <= 64)
       return to_hex(content);
   }
   return {};

@@ -117,8 +117,8 @@ SymbolCopy::SymbolCopy(int kallsyms, bool modules) {
     std::ranges::sort(module_symbols);
     Packer packer(chunks_[module] = {}, compressor);
     for (const auto& [address, name] : module_symbols) packer.add(address, name);
-    // The size of the last function is not known, but the rest of its page is the module's.
-    packer.finish((module_symbols.back().first | (page_size() - 1)) + 1);
+    // Where the last function ends is not known, and stubs without symbols can follow it.
+    packer.finish(0);
     module_symbols.clear();
   };
 

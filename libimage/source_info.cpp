@@ -180,8 +180,8 @@ void SourceInfo::index_units() {
   }
   std::ranges::stable_sort(units_, {}, &UnitRange::start);
   // Each unit that had a copy of a function can claim the one that the linker kept, which is the first's.
-  const auto copies = std::ranges::unique(units_, {}, &UnitRange::start);
-  units_.erase(copies.begin(), copies.end());
+  const auto is_copy = [](const UnitRange& a, const UnitRange& b) { return a.start == b.start; };
+  units_.erase(std::unique(units_.begin(), units_.end(), is_copy), units_.end());
 }
 
 std::optional<uint64_t> SourceInfo::dwarf_address(uint64_t offset) const {

@@ -8,7 +8,7 @@ namespace opaline {
 namespace {
 
 using Kind = UnwindRule::Kind;
-using std::string_view_literals::operator""sv;
+using namespace std::string_view_literals;
 
 // Up to `before` bytes before an address and `after` bytes from it on, within its segment.
 struct CodeWindow {

@@ -80,8 +80,7 @@ class Comparison {
 
 std::string format_difference(double value) {
   if (value == 0) return format_percent(0);
-  return std::abs(value) <= 0.001 ? sformat("{:+8.1e}", value)
-                                  : sformat("{:+8.4f}", value);
+  return std::abs(value) <= 0.001 ? sformat("{:+8.1e}", value) : sformat("{:+8.4f}", value);
 }
 
 }  // namespace

@@ -169,7 +169,8 @@ class ProfileReader {
     for (uint32_t image = 0; image < tables.images.size(); ++image) {
       const db::Image& description = tables.images[image];
       std::vector<NamedRange> functions;
-      if (description.kind == db::ImageKind::kGenerated) functions = read_jit_object(directory_ + description.path);
+      if (description.kind == db::ImageKind::kGenerated)
+        functions = read_jit_object(directory_ + description.path);
       if (description.path == db::kKernelImage && kernel_symbols_)
         functions = kernel_symbols_->functions_from(kernel_origin_, "", tables.offsets_in(image));
       for (NamedRange& function : functions)

@@ -109,7 +109,8 @@ void Profile::finish() {
     // Of those at one place, the last one stored holds.
     std::ranges::reverse(ranges);
     std::ranges::stable_sort(ranges, {}, &NamedRange::start);
-    ranges.erase(std::ranges::unique(ranges, {}, &NamedRange::start).begin(), ranges.end());
+    const auto is_older = [](const NamedRange& a, const NamedRange& b) { return a.start == b.start; };
+    ranges.erase(std::unique(ranges.begin(), ranges.end(), is_older), ranges.end());
     std::erase_if(ranges, [](const NamedRange& range) { return range.name.empty(); });
   }
   for (const ProfileEvent& event : events) {

@@ -37,7 +37,9 @@ Report::Report(Profile selected, ReportOptions report_options, const Notify& not
 
 void Report::add_up() {
   const bool filters = !options.included_symbols.empty() || !options.excluded_symbols.empty();
-  const auto is_dropped = [&](const Row& row) { return filters && !is_wanted(functions()[function_of(row)]); };
+  const auto is_dropped = [&](const Row& row) {
+    return filters && !is_wanted(functions()[function_of(row)]);
+  };
   std::vector<uint32_t> applications(totals.size(), db::kNone);
   for (const Row& row : profile.rows) {
     const uint32_t column = grouping.class_of(row);
@@ -48,7 +50,8 @@ void Report::add_up() {
   if (options.filters_blocks) return;
   std::erase_if(profile.rows, is_dropped);
   if (profile.rows.empty()) {
-    throw Error("no samples selected", "--include-symbols and --exclude-symbols leave none", "give exact names, as '--symbols --demangle=none' shows them");
+    throw Error("no samples selected", "--include-symbols and --exclude-symbols leave none",
+                "give exact names, as '--symbols --demangle=none' shows them");
   }
 }
 
@@ -65,9 +68,11 @@ void Report::name_images() {
   for (uint32_t i = 0; i < profile.images.size(); ++i) {
     const db::Image& image = profile.images[i];
     // Lists of symbols from OProfile's sessions name the file that was read, as OProfile did.
-    const auto file = options.needs_names && mtime_of_identity(image.identity) ? binaries.search(i).files.binary : nullptr;
+    const auto file =
+        options.needs_names && mtime_of_identity(image.identity) ? binaries.search(i).files.binary : nullptr;
     const bool shows_file = file && (options.long_filenames || image.kind == db::ImageKind::kModule);
-    std::string& name = image_names_.emplace_back(file_name(shows_file ? found_paths_[image.path] = real_path(file->path()) : image.path));
+    std::string& name = image_names_.emplace_back(
+        file_name(shows_file ? found_paths_[image.path] = real_path(file->path()) : image.path));
     if (builds[image.path] > 1 && !image.identity.empty()) {
       append_format(name, "#{}", printable(image.identity.substr(image.identity.find('-') + 1, 8)));
     }

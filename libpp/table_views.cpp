@@ -15,7 +15,8 @@ void add_image(const Report& report, uint32_t image, TableRow& row) {
 
 std::string symbol_cell(Report& report, uint32_t function) {
   const Function& entry = report.functions()[function];
-  const bool is_marker = report.profile.images[entry.image].kind == db::ImageKind::kMarker && report.profile.images[entry.image].path.starts_with('[');
+  const bool is_marker = report.profile.images[entry.image].kind == db::ImageKind::kMarker &&
+                         report.profile.images[entry.image].path.starts_with('[');
   return entry.symbol.empty() && !is_marker ? "(no symbol)" : report.functions().name(function);
 }
 

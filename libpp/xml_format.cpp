@@ -231,10 +231,12 @@ class XmlWriter {
 
   void write_symbol_table(std::vector<CallBlock>& blocks) {
     std::ranges::stable_sort(blocks, {}, [&](const CallBlock& block) {
-      return std::tie(report_.grouping.application_path(block.self.key.application), report_.image_name(functions_[block.self.key.function].image));
+      return std::tie(report_.grouping.application_path(block.self.key.application),
+                      report_.image_name(functions_[block.self.key.function].image));
     });
     Interner<uint32_t> order;
-    for (size_t i = 0; i < blocks.size() && !request_.call_graph; ++i) order.intern(symbols_.intern(blocks[i].self.key.function));
+    for (size_t i = 0; i < blocks.size() && !request_.call_graph; ++i)
+      order.intern(symbols_.intern(blocks[i].self.key.function));
     for (uint32_t id = 0; id < symbols_.size(); ++id) order.intern(id);
     out_.write("<symboltable>\n");
     for (const uint32_t id : order.values()) {

@@ -29,7 +29,8 @@ def test_f18_modules_that_come_and_go(programs, arch):
     for session, options in (("by-bpf", []), ("by-kallsyms", []), ("nameless", ["--image-path=modules"])):
         for module in ("wp512", "rmd160"):
             counts = symbols(f"lib-image:/{module}", *options, session=session)
-            assert counts.total() > 700 and share(counts, lambda name: name.startswith(module)) > 99, (session, counts)
+            assert counts.total() > 700 and share(counts, "(no symbol)") < 15, (session, counts)
+            assert all(name.startswith((module, "(no symbol)")) for name in counts), (session, counts)
 
 
 def test_f09_f31_f33_f35(programs):
@@ -38,7 +39,7 @@ def test_f09_f31_f33_f35(programs):
         board.install(program)
     board.run(
         """
-        operf -d kaslr tasks syscalls 1000; opreport --session-dir=kaslr -l >kaslr.report; grep ' _stext' /proc/kallsyms >base
+        operf -d kaslr tasks syscalls 1000; opreport --session-dir=kaslr --root=sysroot -l >kaslr.report
         echo 2 >/proc/sys/kernel/kptr_restrict; operf -g -d hidden tasks syscalls 1000; echo 0 >/proc/sys/kernel/kptr_restrict
 
         echo 0 >/sys/devices/system/cpu/cpu1/online
@@ -50,7 +51,7 @@ def test_f09_f31_f33_f35(programs):
         operf -F 2000 -d limited shares 1000
     """
     )
-    assert report("-l", session="kaslr").stdout == Path("kaslr.report").read_text()
+    assert report("-l", "--root=sysroot", session="kaslr").stdout == Path("kaslr.report").read_text()
     kernel = symbols("lib-image:/proc/kallsyms", session="kaslr")
     assert share(kernel, "(no symbol)") < 1 and any("unmap" in name for name in kernel)
     assert max(int(row["address"], 16) for row in rows("-d", "lib-image:/proc/kallsyms", session="kaslr")) < 1 << 26

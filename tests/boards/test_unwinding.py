@@ -18,24 +18,21 @@ PATTERNS = {
 }
 
 
-def record_each(board, options=""):
-    board.run(
-        "".join(f"operf -g -e cpu-clock {options} -d {mode} stacks {mode} 500 6\n" for mode in [*PATTERNS, "thread"])
-        + f"operf -g -e cpu-clock {options} -d wander stacks wander 1500\n"
-    )
+def record_each(board, options="", *guest_options):
+    operf = f"operf -g -e cpu-clock --buffer-size=16M {options}"
+    script = "".join(f"{operf} -d {mode} stacks {mode} 500 6\n" for mode in [*PATTERNS, "thread"])
+    board.run(f"{script}{operf} -d wander stacks wander 1500", *guest_options)
+
+
+def assert_thread_starts(root, *options):
+    counts = stacks("-i", "leaf", *options, session="thread")
+    assert share(counts, lambda stack: re.match(f"stacks;{root};thread_main;outer;", stack)) == 100, counts
 
 
 def assert_whole(*options):
     for mode, pattern in PATTERNS.items():
         counts = stacks("-i", "leaf", *options, session=mode)
         assert share(counts, lambda stack: re.fullmatch(f"stacks;_start;.*{pattern}", stack)) == 100, counts
-    assert (
-        share(
-            stacks("-i", "leaf", *options, session="thread"),
-            lambda stack: "[cut]" not in stack and ";thread_main;outer;" in stack,
-        )
-        == 100
-    )
     # Here many samples fall in prologues and epilogues.
     counts = stacks("-i", "wander", *options, session="wander")
     assert share(counts, lambda stack: re.fullmatch("stacks;_start;.*;main(;wander){1,61}", stack)) == 100, counts
@@ -47,13 +44,15 @@ def test_aarch64(programs, flags):
     board.install("stacks", "-fomit-frame-pointer", *flags)
     record_each(board)
     assert_whole()
+    assert_thread_starts(r"\[libc.so.6\];\[libc.so.6\]")
 
 
 def test_a_stripped_armhf_program_with_ordinary_flags(programs):
     board = Board("armhf", programs)
     board.install("stacks", stripped=True)
-    record_each(board, "--root=sysroot")
+    record_each(board, "--root=sysroot", "-p", "libc6-dbg")
     assert_whole()
+    assert_thread_starts(r"\[libc.so.6\];start_thread")
 
 
 def test_f10_f29_arm_and_thumb_with_exception_tables_only(programs):
@@ -61,6 +60,8 @@ def test_f10_f29_arm_and_thumb_with_exception_tables_only(programs):
     board.install("stacks", "-g0", "-funwind-tables", '-DOTHER_ISA=__attribute__((target("arm")))', stripped=True)
     record_each(board)
     assert_whole("--root=sysroot")
+    # The C library has no exception tables for the start of a thread.
+    assert_thread_starts(r"\[cut\];\[libc.so.6\]", "--root=sysroot")
     assert not any("$" in stack for stack in stacks("--root=sysroot", session="callback"))
     listing = run("opannotate", "--session-dir=callback", "--root=sysroot", "-a", "-i", "leaf").stdout
     addresses = [int(address, 16) for address in re.findall(r": +([0-9a-f]+):\t", listing)]

@@ -39,4 +39,5 @@ class Board:
 
     def run(self, script, *options):
         prologue = "set -e; cp bin/* /tmp; export PATH=/tmp:$PATH\n"
+        options += ("-p", "libxxhash0") if self.arch == "amd64" else ()  # its opreport is not static
         return run(TOP / "tests/lab/guest", *options, self.arch, ".", prologue + script, timeout=900)

@@ -68,7 +68,7 @@ TEST(RecordDecoder, GivesNothingFromOutsideARecord) {
   int samples = 0;
   for (int i = 0; i < 30000; ++i) {
     perf_event_attr attr{};
-    attr.sample_type = random() & random();
+    attr.sample_type = random() & (random() >> 1);
     attr.read_format = attr.sample_regs_user = random() % 32;
     attr.sample_id_all = random() & 1;
     std::string bytes;
@@ -98,7 +98,7 @@ TEST(KernelSymbols, EndAtTheNextOneAndStayInTheirModule) {
       true);
   EXPECT_THAT(symbols->functions_from(0x1000, "", std::array<uint64_t, 4>{0, 0x1f, 0x2f, 0x40}),
               ElementsAre(NamedRange{0, 0x20, "first"}, NamedRange{0x20, 0x10, "last"}));
-  EXPECT_THAT(symbols->functions_at("one", std::array<uint64_t, 2>{0x900f, 0x1a000}),
+  EXPECT_THAT(symbols->functions_at("one", std::array<uint64_t, 2>{0x900f, 0x9010}),
               ElementsAre(NamedRange{0x9000, 0x10, "a"}));
 }
 

@@ -61,6 +61,12 @@ TEST(ArmLeaf, IsRightInPrologueBodyAndEpilogue) {
             expected);
 }
 
+TEST(ArmLeaf, KnowsThatVariableArgumentsArePushedFirst) {
+  // push {r3}; push {r4, lr}; blx r3
+  EXPECT_EQ(callers_at_each<uint16_t>({0xb408, 0xb510, 0x4798}, by_exidx({0xa8, 0x00})),
+            (std::vector<Caller>{{kLink, 0}, {kLink, 4}, {101, 12}}));
+}
+
 TEST(Step, TellsWhyItStops) {
   const Cpu& cpu = *find_cpu(EM_X86_64);
   const auto outcome = [&](const UnwindRule& rule, std::string_view stack) {
