@@ -25,6 +25,7 @@ lib_libutil_a_SOURCES = \
 lib_libdb_a_SOURCES = \
   libdb/block.cpp libdb/block.h \
   libdb/columns.h \
+  libdb/count_table.h \
   libdb/describe.cpp libdb/describe.h \
   libdb/framing.cpp libdb/framing.h \
   libdb/model.h \

@@ -5,7 +5,7 @@ namespace opaline {
 size_t SliceBuilder::memory() const {
   constexpr size_t kPerThread = 192;
   constexpr size_t kPerImage = 512;
-  return frames_.memory() + nodes_.memory() + keys_.memory() + amounts_.size() * sizeof(db::Amount) +
+  return frames_.memory() + nodes_.memory() + counts_.memory() +
          pending_.slice.tables.threads.size() * kPerThread + pending_.images.size() * kPerImage;
 }
 
@@ -64,9 +64,7 @@ void SliceBuilder::count(uint32_t thread, uint32_t cpu, std::span<const StackFra
   } else if (used > memory_limit_ / 2 && stack.size() > 1) {
     stack = shortened;
   }
-  const uint32_t key = keys_.intern({thread, cpu, node_id(thread, stack)});
-  amounts_.resize(keys_.size());
-  amounts_[key] += amount;
+  counts_.add({{thread, cpu, node_id(thread, stack)}, amount});
 }
 
 void SliceBuilder::add_symbol(CodeImage& image, const NamedRange& function) {
@@ -77,14 +75,11 @@ PendingSlice SliceBuilder::take() {
   db::Slice& slice = pending_.slice;
   slice.tables.frames = frames_.values();
   slice.tables.nodes = nodes_.values();
-  slice.counts.reserve(keys_.size());
-  for (uint32_t key = 0; key < keys_.size(); ++key) slice.counts.push_back({keys_[key], amounts_[key]});
+  slice.counts = counts_.take();
   thread_ids_.clear();
   image_ids_.clear();
   frames_.clear();
   nodes_.clear();
-  keys_.clear();
-  amounts_.clear();
   for (std::vector<Step>& steps : last_stacks_) steps.clear();
   return std::exchange(pending_, {});
 }

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "daemon/code_image.h"
+#include "libdb/count_table.h"
 #include "libdb/node_table.h"
 
 namespace opaline {
@@ -35,7 +36,7 @@ class SliceBuilder {
   PendingSlice take();
 
  private:
-  static constexpr size_t kCacheSized = 768 << 10;
+  static constexpr size_t kCacheSized = 1 << 20;
 
   struct Step {
     StackFrame frame;
@@ -54,8 +55,7 @@ class SliceBuilder {
   HashMap<const CodeImage*, uint32_t> image_ids_;
   Interner<db::Frame> frames_;
   db::NodeTable nodes_;
-  Interner<db::CountKey> keys_;
-  std::vector<db::Amount> amounts_;  // by key
+  db::CountTable counts_;
   // A thread's next stack mostly shares its outer frames with the last one. Outermost first.
   std::array<std::vector<Step>, 16> last_stacks_;
   ImagePointer cut_ = make_marker(db::kCutImage);

@@ -5,6 +5,7 @@
 #include <iterator>
 
 #include "config.h"
+#include "libdb/count_table.h"
 #include "libdb/framing.h"
 #include "libutil/error.h"
 #include "libutil/file.h"
@@ -54,21 +55,7 @@ class SegmentSum {
     total_.statistics += slice.statistics;
     total_.ends_run |= slice.ends_run;
     move_to_end(total_.notes, slice.notes);
-    // Most nodes are counted under one thread only, so a slot for each saves hashing.
-    last_count_.resize(total_.tables.nodes.size(), kNone);
-    for (const Count& count : slice.counts) {
-      uint32_t& slot = last_count_[count.key.node];
-      if (slot != kNone && total_.counts[slot].key != count.key) {
-        displaced_[total_.counts[slot].key] = slot;
-        const auto found = displaced_.find(count.key);
-        slot = found == displaced_.end() ? kNone : found->second;
-      }
-      if (slot == kNone) {
-        slot = static_cast<uint32_t>(total_.counts.size());
-        total_.counts.push_back({count.key, {}});
-      }
-      total_.counts[slot].amount += count.amount;
-    }
+    for (const Count& count : slice.counts) counts_.add(count);
   }
 
   // Points the entries that damage took at the marker.
@@ -80,14 +67,14 @@ class SegmentSum {
     tables.frames.push_back({damaged_image, 0});
     for (Frame& frame : tables.frames) frame.image = std::min(frame.image, damaged_image);
     for (Node& node : tables.nodes) node.frame = std::min(node.frame, damaged_frame);
+    total_.counts = counts_.take();
     return std::move(total_);
   }
 
  private:
   Slice total_;
   bool is_empty_ = true;
-  std::vector<uint32_t> last_count_;  // by node, into total_.counts
-  HashMap<CountKey, uint32_t> displaced_;
+  CountTable counts_;
 };
 
 // For a segment whose first block is lost: the file's name still says which event it is.

@@ -21,19 +21,32 @@ auto entries_from(const auto& table, uint32_t first_id) {
 }  // namespace
 
 std::vector<uint32_t> SegmentTables::add_frames(const std::vector<Frame>& frames,
-                                                const std::vector<uint32_t>& image_ids) {
+                                                const std::vector<uint32_t>& image_ids,
+                                                std::vector<Frame>& added) {
+  const auto is_before = [](const NumberedFrame& a, const NumberedFrame& b) {
+    return a.image != b.image ? a.image < b.image : a.offset < b.offset;
+  };
+  std::vector<NumberedFrame> wanted;
+  wanted.reserve(frames.size());
+  for (uint32_t i = 0; i < frames.size(); ++i)
+    wanted.push_back({frames[i].offset, image_ids[frames[i].image], i});
+  std::ranges::sort(wanted, is_before);
+
   std::vector<uint32_t> ids(frames.size());
-  std::vector<std::pair<Frame, uint32_t>> fresh;
-  for (uint32_t i = 0; i < frames.size(); ++i) {
-    const Frame frame{image_ids[frames[i].image], frames[i].offset};
-    if (const auto id = frames_.find(frame)) {
-      ids[i] = *id;
-    } else {
-      fresh.emplace_back(frame, i);
+  std::vector<NumberedFrame> fresh;
+  auto known = frames_.begin();
+  for (const NumberedFrame& frame : wanted) {
+    while (known != frames_.end() && is_before(*known, frame)) ++known;
+    const bool is_known = known != frames_.end() && !is_before(frame, *known);
+    if (!is_known && (fresh.empty() || is_before(fresh.back(), frame))) {
+      fresh.push_back({frame.offset, frame.image, static_cast<uint32_t>(frames_.size() + fresh.size())});
+      added.push_back({frame.image, frame.offset});
     }
+    ids[frame.id] = is_known ? known->id : fresh.back().id;
   }
-  std::ranges::sort(fresh);
-  for (const auto& [frame, index] : fresh) ids[index] = frames_.intern(frame);
+  const auto old_size = static_cast<ptrdiff_t>(frames_.size());
+  frames_.insert(frames_.end(), fresh.begin(), fresh.end());
+  std::inplace_merge(frames_.begin(), frames_.begin() + old_size, frames_.end(), is_before);
   return ids;
 }
 
@@ -96,18 +109,22 @@ std::vector<Symbol> SegmentTables::new_symbols(const std::vector<Symbol>& symbol
 }
 
 Block SegmentTables::extend(const Slice& slice) {
-  const TableSizes first{images_.size(), threads_.size(), frames_.size(), nodes_.size()};
+  const TableSizes first{images_.size(), threads_.size(), static_cast<uint32_t>(frames_.size()),
+                         nodes_.size()};
   const auto image_ids = add_all(images_, slice.tables.images);
   const auto thread_ids = add_all(threads_, slice.tables.threads);
-  const auto node_ids = add_nodes(slice.tables.nodes, add_frames(slice.tables.frames, image_ids));
+  std::vector<Frame> new_frames;
+  const auto node_ids = add_nodes(slice.tables.nodes, add_frames(slice.tables.frames, image_ids, new_frames));
 
   std::vector<Count> counts = slice.counts;
   for (Count& count : counts)
     count.key = {thread_ids[count.key.thread], count.key.cpu, node_ids[count.key.node]};
-  std::ranges::sort(counts, {}, &Count::key);
+  std::ranges::sort(counts, {}, [](const Count& count) {
+    return std::pair(uint64_t{count.key.thread} << 32 | count.key.cpu, count.key.node);
+  });
 
   Tables added{entries_from(images_, first.images), entries_from(threads_, first.threads),
-               entries_from(frames_, first.frames), entries_from(nodes_, first.nodes),
+               std::move(new_frames), entries_from(nodes_, first.nodes),
                new_symbols(slice.tables.symbols, image_ids)};
   return {{},
           first,
@@ -116,7 +133,7 @@ Block SegmentTables::extend(const Slice& slice) {
 
 size_t SegmentTables::memory() const {
   constexpr size_t kTypicalText = 64;
-  return images_.memory() + threads_.memory() + frames_.memory() + nodes_.memory() +
+  return images_.memory() + threads_.memory() + frames_.size() * 20 + nodes_.memory() +
          (images_.size() * size_t{3} + threads_.size()) * kTypicalText + symbol_hashes_.bucket_count() * 32;
 }
 

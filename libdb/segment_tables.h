@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <vector>
 
 #include "libdb/block.h"
@@ -15,14 +16,21 @@ class SegmentTables {
   [[nodiscard]] size_t memory() const;
 
  private:
+  struct NumberedFrame {
+    uint64_t offset;
+    uint32_t image;
+    uint32_t id;
+  };
+
   // Each maps the slice's ids to the segment's.
-  std::vector<uint32_t> add_frames(const std::vector<Frame>& frames, const std::vector<uint32_t>& image_ids);
+  std::vector<uint32_t> add_frames(const std::vector<Frame>& frames, const std::vector<uint32_t>& image_ids,
+                                   std::vector<Frame>& added);
   std::vector<uint32_t> add_nodes(const std::vector<Node>& nodes, const std::vector<uint32_t>& frame_ids);
   std::vector<Symbol> new_symbols(const std::vector<Symbol>& symbols, const std::vector<uint32_t>& image_ids);
 
   Interner<Image> images_;
   Interner<Thread> threads_;
-  Interner<Frame> frames_;
+  std::deque<NumberedFrame> frames_;  // sorted by place: new ones need sorting anyway, and then merge
   NodeTable nodes_;
   HashMap<Frame, size_t> symbol_hashes_;
 };

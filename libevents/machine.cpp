@@ -43,6 +43,8 @@ std::optional<std::vector<int>> parse_cpu_list(std::string_view text) {
 std::vector<int> online_cpus() { return cpus_in_sysfs("online"); }
 std::vector<int> present_cpus() { return cpus_in_sysfs("present"); }
 
+std::vector<int> possible_cpus() { return cpus_in_sysfs("possible"); }
+
 std::vector<pid_t> list_tasks(const std::string& directory) {
   std::vector<pid_t> tasks;
   for (const std::string& name : list_directory(directory).value_or(std::vector<std::string>())) {

@@ -17,6 +17,8 @@ std::optional<std::vector<int>> parse_cpu_list(std::string_view text);
 std::vector<int> online_cpus();
 // Those that are offline too.
 std::vector<int> present_cpus();
+// And those that could be added.
+std::vector<int> possible_cpus();
 
 // The numbered entries of a directory in /proc.
 std::vector<pid_t> list_tasks(const std::string& directory);

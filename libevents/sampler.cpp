@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "libevents/machine.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
 
@@ -269,7 +268,7 @@ std::vector<std::string> Sampler::follow_hotplug(RecordSink& sink) {
     std::erase_if(streams_, [&](const auto& stream) { return stream->cpu() == cpu; });
     notes.push_back(sformat("CPU {} went offline during the recording", cpu));
   }
-  for (const int cpu : online_cpus()) {
+  for (const int cpu : covered.size() < cpu_count_ ? online_cpus() : std::vector<int>()) {
     if (std::ranges::count(covered, cpu) != 0 || !open_cpu(cpu)) continue;
     notes.push_back(
         sformat("CPU {} came online during the recording, and its first moments were not sampled", cpu));

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "libevents/machine.h"
 #include "libevents/sampling_plan.h"
 #include "libevents/stream.h"
 
@@ -71,6 +72,7 @@ class Sampler {
   SamplingPlan plan_;
   Streams streams_;
   std::vector<UniqueFd> swap_blockers_;
+  size_t cpu_count_ = possible_cpus().size();
   size_t sample_ring_size_ = 0;
   size_t tracking_ring_size_ = 128 << 10;
   UniqueFd epoll_;

@@ -127,6 +127,12 @@ std::vector<NamedRange> find_functions(const ElfFile& file, const Section& table
   std::vector<bool> grains(size_t{1} << 18);
   const auto grain = [&](uint64_t address) { return grains[(address >> kGrainBits) & (grains.size() - 1)]; };
   for (const uint64_t address : addresses) grain(address) = true;
+  const auto may_hold_any = [&](const GElf_Sym& symbol) {
+    bool may = symbol.st_size > 16 << kGrainBits || grain(symbol.st_value + symbol.st_size - 1);
+    for (uint64_t at = 0; !may && at < symbol.st_size; at += 1 << kGrainBits)
+      may = grain(symbol.st_value + at);
+    return may;
+  };
 
   const size_t most_candidates = addresses.size() * 16 + 65536;
   std::vector<GElf_Sym> sized;
@@ -137,8 +143,7 @@ std::vector<NamedRange> find_functions(const ElfFile& file, const Section& table
     has_local_functions |= symbol.st_info == GELF_ST_INFO(STB_LOCAL, STT_FUNC);
     if (symbol.st_size == 0) {
       if (unsized.size() < most_candidates) unsized.push_back(symbol);
-    } else if (symbol.st_size > 1U << kGrainBits || grain(symbol.st_value) ||
-               grain(symbol.st_value + symbol.st_size - 1)) {
+    } else if (may_hold_any(symbol)) {
       if (sized.size() < most_candidates && holds_any(addresses, symbol)) sized.push_back(symbol);
     }
   });
