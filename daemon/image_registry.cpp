@@ -62,6 +62,7 @@ ImagePointer ImageRegistry::make_image(db::Image description, ElfFile::Pointer b
                                        const std::string& process_root) {
   if (!binary) return std::make_shared<CodeImage>(std::move(description));
   description.identity = binary->identity();
+  description.names_hash = binary->names_hash();
   description.segments = binary->code_segments();
   ImageFiles files = finder_.find(description, std::move(binary), process_root).files;
   return std::make_shared<CodeImage>(std::move(description), std::move(files));
@@ -93,19 +94,25 @@ ImagePointer ImageRegistry::open(uint32_t pid, const Mapping& mapping) {
     return file.build_id.empty() ? is_file_of(binary.fd(), mapping, route)
                                  : binary.identity().starts_with(file.build_id);
   };
-  // Without an inode to compare, another file may have taken the path since.
-  const bool can_tell = file.inode != 0 || !file.build_id.empty();
-  if (known != nullptr && can_tell && known->is_unchanged() && fits(*known, {{}, false})) return file.image;
+  // Without an inode or a build-id to compare, another file may have taken the path since.
+  const bool is_usable = known != nullptr && known->is_unchanged();
+  const bool may_be_known =
+      is_usable && (file.inode != 0 || !file.build_id.empty()) && fits(*known, {{}, false});
 
   const db::Image description{db::ImageKind::kFile, file.path, file.build_id, {}};
   for (const FileRoute& route : routes_to(pid, mapping)) {
-    ElfFile::Pointer binary = ElfFile::adopt(open_regular_file(route.path), file.path);
+    UniqueFd fd = open_regular_file(route.path);
+    if (!fd) continue;
+    if (may_be_known && (known->is_same_inode(fd.get()) || !is_file_of(fd.get(), mapping, route)))
+      return file.image;
+    ElfFile::Pointer binary = ElfFile::adopt(std::move(fd), file.path);
     if (!binary || !fits(*binary, route)) continue;
-    if (known != nullptr && known->identity() == binary->identity() && known->is_unchanged())
+    if (is_usable && known->identity() == binary->identity() && known->names_hash() == binary->names_hash())
       return file.image;
     return file.image =
                make_image(description, std::move(binary), past_ ? "" : sformat("/proc/{}/root", pid));
   }
+  if (may_be_known) return file.image;
   // A twin under --root or --image-path does as well.
   if (ElfFile::Pointer twin = finder_.find(description).files.binary)
     return file.image = make_image(description, std::move(twin), {});

@@ -82,6 +82,7 @@ void code_images(auto& columns, auto& images) {
     text.name(image.path);
     text.name(image.identity);
     text.name(image.origin);
+    text.number(image.names_hash);
     text.size_of(image.segments, text);
     for (auto& segment : image.segments) {
       text.number(segment.offset);

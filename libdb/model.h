@@ -57,6 +57,7 @@ struct Image {
   std::string identity;               // empty if the collector could not learn it
   std::vector<CodeSegment> segments;  // empty if the collector could not read the file
   std::string origin{};               // for a kernel: the symbol or section from which offsets count
+  uint32_t names_hash = 0;            // tells apart builds that differ only in their names; 0 if not known
 
   static Image marker(std::string_view name) { return {ImageKind::kMarker, std::string(name), {}, {}}; }
   [[nodiscard]] bool is_marker(std::string_view name) const {

@@ -91,6 +91,7 @@ bool ElfFile::load() {
   if (!load_sections(elf.get())) sections_.clear();
   if (header_.e_type == ET_REL) code_segments_ = {{0, 0, lay_out_module(sections_)}};
   identity_ = find_identity();
+  names_hash_ = find_names_hash();
   return true;
 }
 
@@ -138,12 +139,28 @@ std::string ElfFile::find_identity() const {
   return sformat("code-{:016x}", hash);
 }
 
+// A build-id covers debug information, and a large program seldom changes in its names alone.
+uint32_t ElfFile::find_names_hash() const {
+  const Section* const names =
+      is_build_id(identity_) && section(".debug_info") != nullptr ? nullptr : section(".strtab");
+  const std::string bytes = names == nullptr ? "" : read(*names, 4 * kChunk);
+  return bytes.empty() ? 0 : static_cast<uint32_t>(XXH64(bytes.data(), bytes.size(), 0));
+}
+
+bool ElfFile::is_same_inode(int fd) const {
+  struct stat ours {};
+  struct stat theirs {};
+  return fstat(fd_.get(), &ours) == 0 && fstat(fd, &theirs) == 0 && ours.st_dev == theirs.st_dev &&
+         ours.st_ino == theirs.st_ino;
+}
+
 bool ElfFile::is_unchanged() const {
   struct stat status {};
   if (!fd_) return true;
   if (fstat(fd_.get(), &status) != 0 || static_cast<uint64_t>(status.st_size) != size_) return false;
   // Renaming and deleting move the change time too.
-  return to_nanoseconds(status.st_ctim) == change_time_ || find_identity() == identity_;
+  return to_nanoseconds(status.st_ctim) == change_time_ ||
+         (find_identity() == identity_ && find_names_hash() == names_hash_);
 }
 
 const Section* ElfFile::section(std::string_view name) const {

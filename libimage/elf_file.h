@@ -52,6 +52,9 @@ class ElfFile {
 
   // The build-id in hexadecimal or, lacking one, "code-" and a hash of the code, which survives `strip`.
   [[nodiscard]] const std::string& identity() const { return identity_; }
+  // Renaming a function can leave both of those as they were. 0 without a symbol table.
+  [[nodiscard]] uint32_t names_hash() const { return names_hash_; }
+  [[nodiscard]] bool is_same_inode(int fd) const;
   // Whether the file still holds what it held when it was opened.
   [[nodiscard]] bool is_unchanged() const;
 
@@ -72,6 +75,7 @@ class ElfFile {
   bool load_sections(Elf* elf);
   [[nodiscard]] bool has_modest_headers() const;
   [[nodiscard]] std::string find_identity() const;
+  [[nodiscard]] uint32_t find_names_hash() const;
 
   std::string path_;
   UniqueFd fd_;
@@ -83,6 +87,7 @@ class ElfFile {
   std::vector<Section> sections_;
   std::vector<CodeSegment> code_segments_;
   std::string identity_;
+  uint32_t names_hash_ = 0;
 };
 
 // The build-id among ELF notes, in hexadecimal; empty if there is none.

@@ -103,7 +103,10 @@ class ImageFinder::Search {
     tried_.push_back(path);
     ElfFile::Pointer file = places_.open(path);
     if (!file) return;
-    if (file->identity() == identity_ || fits_mtime(*file) ||
+    // Other copies can differ in their names through `strip` or `objcopy`, but this one was read.
+    const bool is_renamed = path == image_.path && image_.names_hash != 0 && file->names_hash() != 0 &&
+                            file->names_hash() != image_.names_hash;
+    if ((file->identity() == identity_ && !is_renamed) || fits_mtime(*file) ||
         (checksum && !is_build_id(file->identity()) && has_checksum(*file, *checksum))) {
       std::erase(result_.rejected, path);
       accept(std::move(file));

@@ -10,7 +10,7 @@ namespace {
 SearchPlaces places_for(const Profile& profile, const BinaryOptions& options, const Notify& notify) {
   SearchPlaces places = options.places();
   places.kernel_release = profile.events.front().run.machine.kernel_release;
-  places.download = make_debuginfod_client(notify);
+  if (options.may_download) places.download = make_debuginfod_client(notify);
   return places;
 }
 

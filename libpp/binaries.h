@@ -15,6 +15,7 @@ struct BinaryOptions {
   std::vector<std::string> image_paths;
   std::string vmlinux;
   bool ignore_mtime = false;
+  bool may_download = true;
 
   [[nodiscard]] SearchPlaces places() const;
 };

@@ -24,13 +24,17 @@ uint32_t Profile::add_event(const db::Run& run) {
 }
 
 uint32_t Profile::add_image(db::Image image) {
-  const std::string key = sformat("{} {} {}", static_cast<int>(image.kind), image.identity, image.path);
+  const std::string stem = sformat("{} {} {}", static_cast<int>(image.kind), image.identity, image.path);
+  const auto first = image_ids_.find(stem);
+  const uint32_t first_hash = first == image_ids_.end() ? 0 : images[first->second].names_hash;
+  const bool is_renamed = first_hash != 0 && image.names_hash != 0 && first_hash != image.names_hash;
+  const std::string key = is_renamed ? sformat("renamed {} {}", image.names_hash, stem) : stem;
   const auto [entry, is_new] = image_ids_.try_emplace(key, static_cast<uint32_t>(images.size()));
   if (is_new) {
     images.push_back(std::move(image));
     symbols.emplace_back();
   } else if (images[entry->second].segments.empty()) {
-    images[entry->second].segments = std::move(image.segments);
+    images[entry->second] = std::move(image);
   }
   return entry->second;
 }

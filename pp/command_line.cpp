@@ -168,6 +168,7 @@ Report ReportCommand::load(const std::vector<std::string>& specification_words) 
   ReportOptions chosen = options;
   if (!specification.archive.empty()) {
     chosen.binaries.root = specification.archive.front();
+    chosen.binaries.may_download = false;
     directory = session_in_archive(chosen.binaries.root);
     for (std::string& path : chosen.binaries.image_paths) {
       if (std::string inside = sformat("{}/{}", chosen.binaries.root, path); is_directory(inside))

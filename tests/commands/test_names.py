@@ -369,3 +369,12 @@ def test_a_binary_that_turns_into_something_else_costs_only_its_names(programs, 
     record("sh", "-c", f"kill -STOP $PPID; ./bad callback 100; {swap}; kill -CONT $PPID; {programs.shares} 100")
     assert symbols("lib-image:bad", timeout=20) == {"(no symbol)": about(100 * PER_MS)}
     assert symbols()["sixty"] == about(60 * PER_MS)
+
+
+@pytest.mark.parametrize("replace", ["cp B new; mv new program", "cat B > program"], ids=["rename", "overwrite"])
+def test_builds_that_differ_only_in_names_share_a_build_id_but_no_name(programs, replace):
+    shutil.copy(programs.build("shares", "-g0", "-DFIRST=in_a"), "program")
+    shutil.copy(programs.build("shares", "-g0", "-DFIRST=in_b"), "B")
+    record("sh", "-c", f"./program 300; {replace}; ./program 300")
+    assert symbols()["in_b"] == about(180 * PER_MS)
+    assert [int(row["samples"]) for row in rows("lib-image:program")] == [about(300 * PER_MS)] * 2

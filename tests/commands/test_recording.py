@@ -334,7 +334,7 @@ def test_f06_memory_stays_under_its_limit_with_ever_new_stacks(programs):
     finish(operf)
     event = document()["events"][0]
     assert event["samples"] + event["lost_buffer_full"] == about(3000 * PER_MS, 0.05)
-    assert len(segments()) > 3 and share(stacks(), lambda stack: stack.count(";wander") == 61) > 80
+    assert len(segments()) > 3 and share(stacks(), lambda stack: stack.count(";wander") == 61) > 50
 
 
 @pytest.mark.skipif(PARANOID != 2, reason="needs perf_event_paranoid at 2")

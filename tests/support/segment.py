@@ -50,6 +50,7 @@ def read_stacks(path):
         for _ in range(head.number()):
             text.number()
             images.append([text.name() for _ in range(3)][0])
+            text.number()
             for _ in range(3 * text.number()):
                 text.number()
         head.number()
