@@ -60,7 +60,11 @@ MapRecord decode_map(ByteCursor& cursor, uint32_t type, uint16_t misc) {
 
 void RecordDecoder::decode_identity(ByteCursor& cursor, Record& record, bool is_sample) const {
   if (has(PERF_SAMPLE_TID)) decode_task(cursor, record);
-  if (has(PERF_SAMPLE_TIME)) record.time = cursor.next<int64_t>();
+  if (has(PERF_SAMPLE_TIME)) {
+    // perf writes all ones for "no time", and sums of times must not overflow.
+    const uint64_t time = cursor.u64();
+    record.time = time >> 62 == 0 ? static_cast<int64_t>(time) : 0;
+  }
   if (is_sample && has(PERF_SAMPLE_ADDR)) cursor.u64();
   if (has(PERF_SAMPLE_ID)) record.id = cursor.u64();
   if (has(PERF_SAMPLE_STREAM_ID)) cursor.u64();
