@@ -36,14 +36,15 @@ TIMED = 'TIMEFORMAT="%R %U %S"; { time "$@" >/dev/null 2>&1; } 2>"$0"'
 
 def commands(tool: str, mode: str, period: int, everything: bool, out: str) -> tuple[list[str], list[str]]:
     """Returns the recording command and the reporting command."""
+    graph: dict[str, list[str]]
     if tool == "opaline":
-        graph = {"flat": [], "fp": ["--callgraph", "--unwind=fp"], "unwind": ["--callgraph"]}[mode]
-        record = ["operf", "-d", out, "-e", f"cpu-clock:{period}", *graph]
+        graph = {"flat": [], "fp": ["--callgraph", "--unwind=fp"], "unwind": ["--callgraph"]}
+        record = ["operf", "-d", out, "-e", f"cpu-clock:{period}", *graph[mode]]
         view = ["-l"] if mode == "flat" else ["--format=folded"]
         return record + (["-s"] if everything else []), ["opreport", f"--session-dir={out}", *view]
-    graph = {"flat": [], "fp": ["-g"], "unwind": ["--call-graph=dwarf"]}[mode]
+    graph = {"flat": [], "fp": ["-g"], "unwind": ["--call-graph=dwarf"]}
     record = ["perf", "record", "-q", "-N", "-B", "--no-bpf-event", "-o", f"{out}/perf.data",
-              "-e", "cpu-clock", "-c", str(period), *graph]
+              "-e", "cpu-clock", "-c", str(period), *graph[mode]]
     record += (["-z"] if tool == "perf -z" else []) + (["-a"] if everything else [])
     report = ["perf", "report", "-i", f"{out}/perf.data", "--stdio", "--no-inline", "--no-children", "-n"]
     view = ["--sort=dso,sym"] if mode == "flat" else ["--sort=comm", "-g", "folded,0,caller,count"]

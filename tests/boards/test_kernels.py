@@ -40,7 +40,8 @@ def test_f09_f31_f33_f35(programs):
     board.run(
         """
         operf -d kaslr tasks syscalls 1000; opreport --session-dir=kaslr --root=sysroot -l >kaslr.report
-        echo 2 >/proc/sys/kernel/kptr_restrict; operf -g -d hidden tasks syscalls 1000; echo 0 >/proc/sys/kernel/kptr_restrict
+        echo 2 >/proc/sys/kernel/kptr_restrict; operf -g -d hidden tasks syscalls 1000
+        echo 0 >/proc/sys/kernel/kptr_restrict
 
         echo 0 >/sys/devices/system/cpu/cpu1/online
         operf -s -c -d hotplug sh -c 'online=/sys/devices/system/cpu/cpu1/online

@@ -232,7 +232,8 @@ def test_delay_and_duration_choose_a_window(programs):
         "--duration=0.7",
         "sh",
         "-c",
-        f"{programs.tasks} threads 50; sleep 0.7; {programs.shares} 100; sleep 0.8; {programs.tasks} threads 50; exit 3",
+        f"{programs.tasks} threads 50; sleep 0.7; {programs.shares} 100; "
+        f"sleep 0.8; {programs.tasks} threads 50; exit 3",
         status=3,
     )
     counts = symbols()
