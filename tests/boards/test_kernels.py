@@ -74,4 +74,5 @@ def test_f09_f31_f33_f35(programs):
         document(session="limited")["events"][0]["frequency"] == 250
         and "requested 2000 Hz" in report(session="limited").stderr
     )
-    assert 150 < tally("event", session="limited").total() < 400
+    # At one sample a tick, the kernel throttles some of these too.
+    assert 50 < tally("event", session="limited").total() < 400
