@@ -23,6 +23,8 @@ AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as er
 AC_ARG_WITH([debuginfod],
   [AS_HELP_STRING([--without-debuginfod], [never download debug files])], [], [with_debuginfod=check])
 
+AC_ARG_WITH([curl], [AS_HELP_STRING([--without-curl], [no oppush, and no reports on a fleet])], [], [with_curl=check])
+
 CXX="$CXX -std=c++20"
 AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <bit>
 #include <span>]], [[return std::bit_cast<int>(0.0F);]])], [],
@@ -44,19 +46,26 @@ OPALINE_HEADER([fmt/core.h], [libfmt-dev])
 OPALINE_HEADER([tsl/robin_map.h], [robin-map-dev])
 OPALINE_HEADER([protozero/varint.hpp], [libprotozero-dev])
 OPALINE_HEADER([utf8.h], [libutfcpp-dev])
+OPALINE_HEADER([rapidjson/writer.h], [rapidjson-dev])
+OPALINE_HEADER([boost/property_tree/detail/xml_parser_utils.hpp], [libboost-dev])
 
 AS_IF([test "$enable_report_tools" = yes], [
   OPALINE_HEADER([boost/program_options/option.hpp], [libboost-program-options-dev])
-  OPALINE_HEADER([rapidjson/writer.h], [rapidjson-dev])
   OPALINE_HEADER([libiberty/demangle.h], [libiberty-dev])
-  # Its library is loaded only when it is used, which a static program cannot do.
+  # These two are loaded only when they are used, which a static program cannot do.
   AS_IF([test "$with_debuginfod" != no && test "$enable_static_tools" != all],
     [AC_CHECK_HEADERS([elfutils/debuginfod.h], [],
       [AS_IF([test "$with_debuginfod" = yes], [AC_MSG_ERROR([elfutils/debuginfod.h is missing])])])])
+  AS_IF([test "$with_curl" != no && test "$enable_static_tools" != all],
+    [AC_CHECK_HEADERS([curl/curl.h], [have_curl=yes],
+      [AS_IF([test "$with_curl" = yes], [AC_MSG_ERROR([curl/curl.h is missing])])])])
+  PKG_CHECK_MODULES([CURSES], [ncursesw], [have_curses=yes], [AC_MSG_WARN([without ncursesw there is no optop])])
   PKG_CHECK_MODULES([GTEST], [gtest_main gmock], [have_gtest=yes], [have_gtest=no])
 ])
 
 AM_CONDITIONAL([REPORT_TOOLS], [test "$enable_report_tools" = yes])
+AM_CONDITIONAL([CURL], [test "$have_curl" = yes])
+AM_CONDITIONAL([CURSES], [test "$have_curses" = yes])
 AM_CONDITIONAL([UNIT_TESTS], [test "$have_gtest" = yes])
 AM_CONDITIONAL([STATIC_TARGET_TOOLS], [test "$enable_static_tools" != no])
 AM_CONDITIONAL([STATIC_REPORT_TOOLS], [test "$enable_static_tools" = all])

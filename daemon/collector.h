@@ -3,31 +3,12 @@
 #include <functional>
 #include <string>
 
+#include "daemon/collector_options.h"
 #include "daemon/live_kernel.h"
 #include "daemon/pipeline.h"
 #include "daemon/slice_writer.h"
-#include "libevents/sampler.h"
-#include "libutil/clock.h"
 
 namespace opaline {
-
-inline constexpr size_t kDefaultMaxMemory = 96 << 20;
-
-struct CollectorOptions {
-  Target target;
-  std::string target_description;
-  SamplingRequest sampling;
-  size_t buffer_size = 0;
-  size_t max_memory = kDefaultMaxMemory;
-  int64_t flush_interval = kSecond;
-  std::string session_directory = "oprofile_data";
-  db::SessionStore::Mode session_mode = db::SessionStore::Mode::kReplace;
-  db::Backend backend = db::Backend::kAutomatic;
-  bool separate_threads = false;
-  bool separate_cpus = false;
-  std::string vmlinux;
-  SearchPlaces places{.roots = {""}};
-};
 
 // One recording, from the kernel's rings to a session. Use from one thread, which must not be kept waiting.
 class Collector {
@@ -37,7 +18,10 @@ class Collector {
 
   // Learns the processes that are running. With a command, call it before that starts.
   void prepare();
-  void start_sampling() { sampler_.start_sampling(); }
+  void start_sampling();
+  // Until `start_sampling`. The next flush ends the runs.
+  void pause();
+  [[nodiscard]] bool is_paused() const { return is_paused_; }
   // From here on the session is the current one, and there is a second thread.
   void start();
 
@@ -46,22 +30,32 @@ class Collector {
   [[nodiscard]] int64_t next_work_time() const { return next_tick_; }
   void work();
 
+  enum class Runs : uint8_t { kGoOn, kEnd };
+  // Saves all the samples so far. Then `then` runs on the writer's thread, where it may use `store()`.
+  void flush(Runs runs, std::function<void()> then = {});
+  SliceWriter& writer() { return writer_; }
+  db::SessionStore& store() { return store_; }
+
   // Stops sampling and saves the rest. `on_stall` is called once if storage does not answer.
   RecordingOutcome finish(const std::function<void()>& on_stall);
 
  private:
+  [[nodiscard]] MemoryShares memory_shares() const;
   [[nodiscard]] PipelineOptions pipeline_options() const;
+  std::optional<CounterSet> open_counters();
+  db::SessionStore& limited_store();
   [[nodiscard]] std::vector<db::Run> describe_runs() const;
   void replay_processes();
   void drain();
   void tick(int64_t now);
-  std::vector<PendingSlice> take_slices();
+  void add_counters(db::Slice& slice);
 
   CollectorOptions options_;
   Notify notify_;
   db::Machine machine_;
   LiveKernel kernel_;
   Sampler sampler_;
+  std::optional<CounterSet> counters_;
   Pipeline pipeline_;
   db::SessionStore store_;
   SliceWriter writer_;
@@ -69,7 +63,10 @@ class Collector {
   int64_t next_flush_ = 0;
   int64_t next_tick_ = 0;
   int64_t tick_interval_ = 5 * kMillisecond;
+  bool is_paused_ = false;
+  bool has_open_runs_ = true;
   bool has_reported_stall_ = false;
+  bool has_noted_age_ = false;
 };
 
 }  // namespace opaline

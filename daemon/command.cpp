@@ -4,6 +4,7 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
+#include <malloc.h>
 #include <array>
 #include <cerrno>
 #include <tuple>
@@ -21,6 +22,13 @@ bool is_ignored(int signal) {
 }  // namespace
 
 ProcessSetup::ProcessSetup() {
+#ifdef M_ARENA_MAX
+  mallopt(M_ARENA_MAX, 1);  // so that what one thread frees, the other can use
+#endif
+  // A message must never land in a session file that took the place of a closed stream.
+  for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
+    if (fcntl(fd, F_GETFD) < 0) std::ignore = open("/", O_PATH | O_CLOEXEC);
+  }
   // A script's background job ignores SIGINT, and is still stopped with it. But nohup must hold.
   sigemptyset(&interrupts_);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT}) {
@@ -70,10 +78,7 @@ Command::Command(const std::vector<std::string>& words, const ProcessSetup& setu
   arguments.push_back(nullptr);
 
   const std::string failure = "cannot run " + words[0];
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw file_error(failure, errno);
-  const UniqueFd from_child(ends[0]);
-  UniqueFd to_parent(ends[1]);
+  auto [from_child, to_parent] = make_pipe();
   pid_ = fork();
   if (pid_ < 0) throw Error(failure, describe_errno(errno), "check the limits on processes and memory");
   if (pid_ == 0) {
@@ -92,11 +97,20 @@ Command::Command(const std::vector<std::string>& words, const ProcessSetup& setu
                              : "check that it is an executable program");
 }
 
-std::optional<int> Command::status() {
+void Command::collect_status(int flags) {
   int raw = 0;
-  if (!status_ && waitpid(pid_, &raw, WNOHANG) == pid_)
+  if (!status_ && waitpid(pid_, &raw, flags) == pid_)
     status_ = WIFSIGNALED(raw) ? 128 + WTERMSIG(raw) : WEXITSTATUS(raw);
+}
+
+std::optional<int> Command::status() {
+  collect_status(WNOHANG);
   return status_;
+}
+
+int Command::wait() {
+  collect_status(0);
+  return status_.value_or(1);
 }
 
 void Command::pass_on(const ProcessSetup::Interrupt& interrupt) {

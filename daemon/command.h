@@ -48,9 +48,12 @@ class Command {
 
   // As a shell gives it, with 128+n for a signal. Nullopt while the command runs.
   std::optional<int> status();
+  int wait();
   void pass_on(const ProcessSetup::Interrupt& interrupt);
 
  private:
+  void collect_status(int flags);
+
   pid_t pid_ = -1;
   std::optional<int> status_;
 };

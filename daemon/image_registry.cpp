@@ -34,9 +34,7 @@ std::vector<FileRoute> ImageRegistry::routes_to(uint32_t pid, const Mapping& map
   std::vector<FileRoute> routes = {{file.path, false}};
   // perf keeps a copy of each binary that it has seen.
   if (const char* const home = std::getenv("HOME"); home != nullptr && is_build_id(file.build_id)) {
-    routes.push_back(
-        {sformat("{}/.debug/.build-id/{}/{}/elf", home, file.build_id.substr(0, 2), file.build_id.substr(2)),
-         false});
+    routes.push_back({sformat("{}/.debug/{}/elf", home, build_id_path(file.build_id)), false});
   }
   return routes;
 }

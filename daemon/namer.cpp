@@ -7,6 +7,7 @@ namespace {
 
 void look_up(CodeImage& image, std::span<const uint64_t> offsets, KernelCode& kernel) {
   constexpr size_t kMostNameless = 1 << 14;
+  constexpr size_t kMostFunctions = 1 << 13;
   const db::ImageKind kind = image.description.kind;
   const bool is_kernel = kind == db::ImageKind::kKernel || kind == db::ImageKind::kModule;
   if (!image.files.debug && !is_kernel) return;
@@ -16,6 +17,11 @@ void look_up(CodeImage& image, std::span<const uint64_t> offsets, KernelCode& ke
     return find_range(image.functions, offset) == nullptr && !image.nameless.contains(offset);
   });
   if (fresh.empty()) return;
+  // Over months, a collector would come to hold every name of a large program.
+  if (image.functions.size() > std::max(kMostFunctions, offsets.size())) {
+    image.functions.clear();
+    fresh.assign(offsets.begin(), offsets.end());
+  }
   std::vector<NamedRange> found =
       image.files.debug ? image.files.functions_at(fresh) : kernel.functions_at(image, fresh);
   if (image.nameless.size() > kMostNameless) image.nameless.clear();
@@ -31,12 +37,9 @@ void look_up(CodeImage& image, std::span<const uint64_t> offsets, KernelCode& ke
 void add_names(PendingSlice& pending, KernelCode& kernel) {
   kernel.prepare(pending);
   db::Tables& tables = pending.slice.tables;
-  std::vector<std::vector<uint64_t>> offsets_by_image(pending.images.size());
-  for (const db::Frame& frame : tables.frames) offsets_by_image[frame.image].push_back(frame.offset);
-
+  const auto offsets_by_image = tables.offsets_by_image();
   for (uint32_t i = 0; i < pending.images.size(); ++i) {
     CodeImage& image = *pending.images[i];
-    std::ranges::sort(offsets_by_image[i]);
     look_up(image, offsets_by_image[i], kernel);
     const NamedRange* last = nullptr;
     for (const uint64_t offset : offsets_by_image[i]) {

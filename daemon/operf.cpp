@@ -1,12 +1,11 @@
 // operf: records one command, some processes or the whole system.
-#include <fcntl.h>
-#include <malloc.h>
 #include <poll.h>
 
 #include <algorithm>
 #include <array>
 #include <tuple>
 
+#include "daemon/collector.h"
 #include "daemon/command.h"
 #include "daemon/operf_options.h"
 #include "daemon/proc_files.h"
@@ -26,8 +25,8 @@ void print_summary(const RecordingOutcome& outcome, const OperfOptions& options)
   uint64_t saved = 0;
   for (const auto& [event, samples, samples_saved, statistics] : outcome.events) {
     const uint64_t lost = statistics.lost() + samples - samples_saved;
-    notify(sformat("{} of {} ({}), {} lost", counted(samples_saved, "sample"), db::describe_rate(event),
-                   event.description, lost));
+    notify(sformat("{} of {} ({}), {} lost", counted(samples_saved, event.is_duration ? "count" : "sample"),
+                   db::describe_rate(event), event.description, lost));
     std::ranges::for_each(db::describe_losses(event, statistics, samples), notify);
     if (samples > samples_saved)
       notify(sformat("{} could not be saved, for the reason given above",
@@ -44,7 +43,9 @@ void print_summary(const RecordingOutcome& outcome, const OperfOptions& options)
       "{} {} in {}; next: opreport{} {}", outcome.is_saved ? "wrote" : "wrote an incomplete profile of",
       human_size(outcome.bytes), directory,
       directory == CollectorOptions().session_directory ? "" : " --session-dir=" + shell_quoted(directory),
-      options.collector.sampling.stacks == db::StackMode::kFlat ? "--symbols" : "--tree"));
+      options.collector.sampling.stacks == db::StackMode::kFlat && !outcome.events.front().event.is_duration
+          ? "--symbols"
+          : "--tree"));
 }
 
 class Recording {
@@ -77,8 +78,7 @@ class Recording {
   // Returns the signal's number if an interrupt came.
   std::optional<int> wait(int fd, int64_t until) {
     std::array<pollfd, 2> watched = {{{setup_.signal_fd(), POLLIN, 0}, {fd, POLLIN, 0}}};
-    const int64_t time = std::clamp<int64_t>(until - monotonic_now(), 0, 60 * kSecond);
-    poll(watched.data(), watched.size(), static_cast<int>((time + kMillisecond - 1) / kMillisecond));
+    poll(watched.data(), watched.size(), poll_timeout(until, monotonic_now()));
     if (watched[0].revents == 0) return std::nullopt;
     const auto interrupt = setup_.take_interrupt();
     if (interrupt && command_) command_->pass_on(*interrupt);
@@ -131,13 +131,6 @@ class Recording {
 }  // namespace opaline
 
 int main(int argc, char** argv) {
-#ifdef M_ARENA_MAX
-  mallopt(M_ARENA_MAX, 1);  // so that what one thread frees, the other can use
-#endif
-  // A message must never land in a session file that took the place of a closed stream.
-  for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
-    if (fcntl(fd, F_GETFD) < 0) std::ignore = open("/", O_PATH | O_CLOEXEC);
-  }
   return opaline::run_program("operf", opaline::kRecordingFailed, [&] {
     const auto options = opaline::parse_operf_options(argc, argv);
     return options ? opaline::Recording(*options).run() : 0;

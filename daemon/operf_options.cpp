@@ -29,13 +29,7 @@ std::vector<Option> target_options(OperfOptions& options, bool& system_wide) {
       {"pid", 'p', "LIST", "attach to these running processes", [&](Value list) { add_pids(target, list); }},
       {"system-wide", 's', nullptr, "profile all processes, while the command runs if there is one",
        [&](Value) { system_wide = true; }},
-      {"cpu-list", 'C', "LIST", "sample only on these CPUs, such as 0,2-3",
-       [&](Value list) {
-         const auto cpus = parse_cpu_list(list);
-         if (!cpus)
-           throw Error("bad value for --cpu-list", sformat("'{}' is not a list such as 0,2-3", list));
-         target.cpus = *cpus;
-       }},
+      cpu_list_option("sample only on these CPUs, such as 0,2-3", target.cpus),
       {"cgroup", 'G', "CGROUP", "profile all processes in this cgroup",
        [&](Value name) { target.cgroup = name.empty() ? "/" : name; }},
       {"delay", 0, "TIME", "start sampling after this time, such as 2 or 500ms",
@@ -49,26 +43,10 @@ std::vector<Option> sampling_options(CollectorOptions& options) {
   SamplingRequest& sampling = options.sampling;
   return {
       {"events", 'e', "LIST", "events to sample, each NAME[:COUNT[:UNITMASK[:KERNEL[:USER]]]]",
-       [&](Value list) {
-         if (split_list(list).empty()) parse_event_spec("");
-         for (const std::string& spec : split_list(list)) sampling.events.push_back(parse_event_spec(spec));
-       }},
-      {"frequency", 'F', "HZ", "samples a second for events without a count (997)",
-       [&](Value hertz) { sampling.frequency = parse_positive("--frequency", hertz, 1'000'000); }},
+       [&](Value list) { parse_event_list(list, EventUse::kSampling, sampling.events); }},
       {"callgraph", 'g', nullptr, "record call stacks",
        [&](Value) {
          if (sampling.stacks == db::StackMode::kFlat) sampling.stacks = db::StackMode::kUnwound;
-       }},
-      {"unwind", 0, "tables|fp", "find callers from unwind tables (the default) or frame pointers",
-       [&](Value method) {
-         const bool by_tables =
-             choose("--unwind", method, std::to_array<std::string_view>({"tables", "fp"})) == 0;
-         sampling.stacks = by_tables ? db::StackMode::kUnwound : db::StackMode::kKernelChain;
-       }},
-      {"stack-size", 0, "SIZE", "bytes of stack to unwind for each sample (32K, at most 63K)",
-       [&](Value size) {
-         sampling.stack_size =
-             static_cast<uint32_t>(parse_size("--stack-size", size, 256, kLargestStackSize));
        }},
       {"separate-thread", 't', nullptr, "make reports show each thread apart",
        [&](Value) { options.separate_threads = true; }},
@@ -77,10 +55,6 @@ std::vector<Option> sampling_options(CollectorOptions& options) {
       {"buffer-size", 0, "SIZE", "the kernel's buffer for each event and CPU, such as 512K",
        [&](Value size) {
          options.buffer_size = static_cast<size_t>(parse_size("--buffer-size", size, 1, 1 << 30));
-       }},
-      {"max-memory", 0, "SIZE", "give up detail rather than use more memory (96M)",
-       [&](Value size) {
-         options.max_memory = static_cast<size_t>(parse_size("--max-memory", size, 4 << 20, UINT32_MAX));
        }},
   };
 }
@@ -94,19 +68,8 @@ std::vector<Option> file_options(CollectorOptions& options) {
        }},
       {"append", 'a', nullptr, "add to the current profile",
        [&](Value) { options.session_mode = db::SessionStore::Mode::kAppend; }},
-      {"writer", 0, "auto|mapped|plain", "how to write the session's files",
-       [&](Value name) {
-         options.backend = static_cast<db::Backend>(
-             choose("--writer", name, std::to_array<std::string_view>({"auto", "mapped", "plain"})));
-       }},
       {"vmlinux", 'k', "FILE", "take the kernel's names from this image of it",
        [&](Value path) { options.vmlinux = path; }},
-      {"root", 0, "DIR", "a tree with unstripped twins of the binaries",
-       [&](Value root) { options.places.roots.push_back(root); }},
-      {"image-path", 0, "LIST", "directories to search for unstripped twins",
-       [&](Value list) {
-         std::ranges::copy(split_list(list), std::back_inserter(options.places.image_paths));
-       }},
       {"lazy-conversion", 'l', nullptr, "accepted for OProfile's sake; has no effect", [](Value) {}},
       {"verbose", 'V', "LIST", "accepted for OProfile's sake; has no effect", [](Value) {}},
   };
@@ -145,6 +108,7 @@ std::optional<OperfOptions> parse_operf_options(int argc, char** argv) {
   std::vector<Option> table = target_options(options, system_wide);
   std::ranges::move(sampling_options(options.collector), std::back_inserter(table));
   std::ranges::move(file_options(options.collector), std::back_inserter(table));
+  std::ranges::move(tuning_options(options.collector), std::back_inserter(table));
   auto words = parse_options("operf", "[OPTION...] (COMMAND [ARGUMENT...] | --pid LIST | --system-wide)",
                              argc, argv, table);
   if (!words) return std::nullopt;

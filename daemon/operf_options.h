@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/collector.h"
+#include "daemon/collector_options.h"
 
 namespace opaline {
 

@@ -46,12 +46,12 @@ class Importer : public RecordSink {
   void begin() {
     struct stat status {};
     fstat(import_.fd, &status);
-    const int64_t age = S_ISREG(status.st_mode) ? wall_now() - to_nanoseconds(status.st_mtim) : 0;
+    age_ = S_ISREG(status.st_mode) ? wall_now() - to_nanoseconds(status.st_mtim) : 0;
     // A killed perf has not said which machine it ran on. Inodes and build-ids then decide alone.
     const db::Machine here = describe_machine();
     db::Machine machine = header_.machine;
     const bool is_this_boot = machine.host == here.host && machine.kernel_release == here.kernel_release &&
-                              age < read_clock(CLOCK_BOOTTIME);
+                              age_ < time_since_boot();
     if (machine.architecture.empty()) machine.architecture = here.architecture;
 
     PipelineOptions options{.architecture = machine.architecture,
@@ -59,7 +59,7 @@ class Importer : public RecordSink {
                             .places = import_.places,
                             .memory = MemoryShares(kMemory),
                             .separate_cpus = import_.separate_cpus,
-                            .past = PastRecording{monotonic_now() - age, is_this_boot}};
+                            .past = PastRecording{monotonic_now() - age_, is_this_boot}};
     for (const PerfEvent& event : header_.events) {
       options.events.push_back(event.describe());
       const db::Run run{db::random_id(), options.events.back(), machine, "imported from " + import_.name,
@@ -72,6 +72,9 @@ class Importer : public RecordSink {
   }
 
   void flush(bool is_last) {
+    // The file has only times since boot, and was last written at about the end.
+    if (is_last) time_.wall_end = std::clamp<int64_t>(wall_now() - age_, 0, db::kLatestTime);
+    time_.begin = std::max<int64_t>(time_.begin, 0);
     std::vector<PendingSlice> slices = pipeline_->take_slices(time_);
     time_.begin = 0;
     for (size_t i = 0; i < slices.size(); ++i) {
@@ -89,6 +92,7 @@ class Importer : public RecordSink {
   std::vector<std::unique_ptr<db::DatabaseWriter>> databases_;
   Compressor compressor_;
   db::TimeSpan time_;
+  int64_t age_ = 0;
   uint64_t records_ = 0;
 };
 

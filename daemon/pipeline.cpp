@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "daemon/proc_files.h"
+#include "libevents/generic_events.h"
+#include "libevents/machine.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
 
@@ -34,12 +36,14 @@ Pipeline::Pipeline(PipelineOptions options, KernelCode& kernel)
       images_(options_.places, options_.memory.unwind_tables, options_.past),
       walker_(
           images_, kernel, [this](Process& process) -> JitCode& { return jit_of(process); },
-          options_.architecture, options_.byte_order),
+          options_.architecture, options_.byte_order, options_.deepest_stack),
       other_namespace_(!options_.past && is_in_pid_namespace() ? make_marker(db::kOtherNamespaceImage)
                                                                : nullptr) {
   for (const db::Event& event : options_.events) {
     events_.push_back({SliceBuilder(options_.memory.slices / options_.events.size()),
                        UnsampledLedger(event.period), event.period == 0});
+    if (event.is_duration)
+      events_.back().waits.emplace(events_.back().slice, event.period, event.name == kWallEvent);
   }
 }
 
@@ -55,7 +59,9 @@ int64_t Pipeline::local_time(const Record& record) const {
 Task& Pipeline::task_of(const Record& record) {
   if (Task* const task = processes_.find(record.pid, record.tid)) return *task;
   if (record.pid == 0)
-    return processes_.add(0, record.tid, other_namespace_ ? other_namespace_->description.path : "[idle]");
+    return processes_.add(
+        0, record.tid,
+        other_namespace_ ? other_namespace_->description.path : std::string(db::kIdleApplication));
   if (record.pid == db::kNone) return processes_.add(record.pid, record.tid, "[exiting]");
   if (options_.past) return processes_.add(record.pid, record.tid, {});
   if (!processes_.has_process(record.pid)) replay_process(record.pid, *this);
@@ -79,32 +85,83 @@ JitCode& Pipeline::jit_of(Process& process) {
   return *process.jit;
 }
 
+std::span<const StackFrame> Pipeline::walk(const Record& record, const SampleRecord& sample, Task& task) {
+  if (is_in_gap_ && is_real(record.pid)) return walker_.walk_kernel_only(sample, *unknown_, round_);
+  if (record.pid == 0 && other_namespace_) return walker_.walk_kernel_only(sample, *other_namespace_, round_);
+  return walker_.walk(sample, *task.process, options_.past ? record.time : local_time(record), round_);
+}
+
+bool Pipeline::is_wanted(const Task& task, const StackFrame& leaf) const {
+  return options_.only_images.empty() ||
+         std::ranges::any_of(options_.only_images, [&](const std::string& pattern) {
+           return matches_pattern(pattern, task.process->application) ||
+                  matches_pattern(pattern, leaf.image->description.path);
+         });
+}
+
 void Pipeline::on(const Record& record, const SampleRecord& sample) {
   EventState& event = events_[record.event];
+  ++event.taken;
+  if (record.pid == 0 && (event.waits || (!options_.keeps_idle && !other_namespace_))) return;
   Task& task = task_of(record);
+  if (options_.finds_cgroups && task.cgroup_id != sample.cgroup && is_real(record.pid)) {
+    processes_.move_to_cgroup(
+        task, sample.cgroup,
+        sample.cgroup != 0 ? cgroups_.path_of(sample.cgroup) : cgroup_of_process(record.pid));
+  }
+  // With a copy of the stack, the chain is only the kernel's part.
+  const auto chain = sample.word_size == 0 ? sample.chain : std::span<const uint64_t>();
+  if (sample.is_switch &&
+      (task.has_exited || !is_real(record.pid) || event.waits->begin_again(task, record.time, chain)))
+    return;
+  const auto stack = walk(record, sample, task);
+  if (sample.is_switch)
+    return event.waits->begin(task, is_wanted(task, stack.front()) ? record.time : 0,
+                              options_.only_images.empty() ? chain : chain.first(0), stack);
+
   task.sampled_on(record.event, record.cpu) += sample.period;
   event.ledger.note_period(sample.period);
-  ++event.taken;
+  const db::Amount amount{event.waits ? event.waits->to_units(static_cast<int64_t>(sample.period)) : 1,
+                          event.is_weighted ? sample.period : 0};
+  if (amount.samples == 0 || !is_wanted(task, stack.front())) return;
+  const std::string& unknown = unknown_->description.path;
+  const uint32_t thread =
+      is_in_gap_ && is_real(record.pid)
+          ? event.slice.thread_id(kUnknownThreads + record.tid,
+                                  [&] {
+                                    return db::Thread{record.pid, record.tid, unknown, unknown};
+                                  })
+          : event.slice.thread_id(task.version, [&] { return task.describe(); });
+  event.slice.count(thread, options_.separate_cpus ? record.cpu : db::kNone, stack, amount);
+}
 
-  const uint32_t cpu = options_.separate_cpus ? record.cpu : db::kNone;
-  const db::Amount amount{1, event.is_weighted ? sample.period : 0};
-  if (is_in_gap_ && is_real(record.pid)) {
-    const std::string& name = unknown_->description.path;
-    const uint32_t thread = event.slice.thread_id(kUnknownThreads + record.tid, [&] {
-      return db::Thread{record.pid, record.tid, name, name};
-    });
-    return event.slice.count(thread, cpu, walker_.walk_kernel_only(sample, *unknown_, round_), amount);
+void Pipeline::on(const Record& record, const SwitchRecord& change) {
+  if (auto& waits = events_[record.event].waits) waits->on_switch(record.tid, record.time, change);
+}
+
+void Pipeline::find_waiting_threads(uint32_t pid) {
+  const ImagePointer marker = make_marker(db::kAlreadyWaitingImage);
+  const StackFrame frame{marker.get(), 0};
+  for (EventState& event : events_) {
+    for (const pid_t task : event.waits ? list_tasks(sformat("/proc/{}/task", pid)) : std::vector<pid_t>()) {
+      const Record record{.pid = pid, .tid = static_cast<uint32_t>(task), .time = monotonic_now()};
+      if (is_blocked(record.tid)) event.waits->begin(task_of(record), record.time, {}, {&frame, 1});
+    }
   }
-  const auto stack =
-      record.pid == 0 && other_namespace_
-          ? walker_.walk_kernel_only(sample, *other_namespace_, round_)
-          : walker_.walk(sample, *task.process, options_.past ? record.time : local_time(record), round_);
-  event.slice.count(event.slice.thread_id(task.version, [&] { return task.describe(); }), cpu, stack, amount);
+}
+
+void Pipeline::abandon_waits() {
+  for (EventState& event : events_) {
+    if (event.waits) event.waits->abandon();
+  }
 }
 
 void Pipeline::on(const Record& record, const MapRecord& map) {
   if (map.is_kernel) return kernel_.on_record(record);
   if (!is_real(record.pid)) return;
+  for (EventState& event : events_) {
+    if (event.waits) event.waits->doubt_chains();
+  }
   Process& process = *task_of(record).process;
   const Mapping mapping{map.start, map.start + map.size, map.path.starts_with('/') ? map.offset : 0,
                         local_time(record), images_.file_of(map)};
@@ -135,7 +192,7 @@ void Pipeline::on(const Record& record, const ForkRecord& fork) {
 void Pipeline::on(const Record& record, const ExitRecord& /*exit*/) {
   Task* const task = is_real(record.pid) ? processes_.find(record.pid, record.tid) : nullptr;
   if (task == nullptr) return;
-  task->has_ended = true;
+  task->has_ended = task->has_exited = true;
   // Java writes its map as it ends, and a container's files go with it.
   if (task->process->jit && record.pid == record.tid) task->process->jit->read_files(0);
 }
@@ -155,6 +212,7 @@ void Pipeline::on(const Record& record, const LostRecord& lost) {
   (lost.by_hardware ? event.slice.statistics().lost_by_hardware
                     : event.slice.statistics().lost_buffer_full) += lost.count;
   event.ledger.note_lost(lost.count);
+  if (event.waits) event.waits->abandon();
   event.taken += lost.count;
 }
 
@@ -196,13 +254,15 @@ void Pipeline::collect_jit_names(int64_t now) {
 }
 
 std::vector<PendingSlice> Pipeline::take_slices(const db::TimeSpan& time) {
-  collect_jit_names(time.end);
+  const int64_t now = options_.past ? time.end : monotonic_now();
+  collect_jit_names(now);
   std::vector<PendingSlice> slices;
   for (EventState& event : events_) {
     const StackFrame frame{unsampled_.get(), 0};
     for (auto& [thread, amount] : event.ledger.settle()) {
       event.slice.count(event.slice.add_thread(std::move(thread)), db::kNone, {&frame, 1}, amount);
     }
+    if (event.waits) event.waits->settle(now);
     slices.push_back(event.slice.take());
     slices.back().slice.time = time;
   }

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <deque>
 #include <vector>
 
+#include "daemon/cgroups.h"
+#include "daemon/collector_options.h"
 #include "daemon/slice_builder.h"
 #include "daemon/stack_walker.h"
 #include "daemon/unsampled.h"
+#include "daemon/waits.h"
 
 namespace opaline {
 
@@ -27,6 +31,10 @@ struct PipelineOptions {
   MemoryShares memory;
   bool separate_cpus = false;
   bool has_monotonic_times = true;
+  size_t deepest_stack = kDeepestStack;
+  std::vector<std::string> only_images{};
+  bool keeps_idle = true;
+  bool finds_cgroups = false;
   uint32_t ignored_pid = db::kNone;
   std::optional<PastRecording> past{};
 };
@@ -48,6 +56,10 @@ class Pipeline : public RecordSink {
   void end_gap() { is_in_gap_ = false; }
   [[nodiscard]] std::vector<uint32_t> known_pids() const { return processes_.pids(); }
 
+  // For events that measure waiting: the threads of a process that were blocked before sampling began.
+  void find_waiting_threads(uint32_t pid);
+  void abandon_waits();
+
   void add_note(const std::string& note);
   // Whether the slices should be taken before their time.
   bool wants_flush();
@@ -61,6 +73,7 @@ class Pipeline : public RecordSink {
     UnsampledLedger ledger;
     bool is_weighted = false;
     uint64_t taken = 0;
+    std::optional<Waits> waits{};
   };
 
   void on(const Record& record, const SampleRecord& sample);
@@ -73,11 +86,15 @@ class Pipeline : public RecordSink {
   void on(const Record& record, const ThrottleRecord& throttle);
   void on(const Record& record, const GapRecord& gap);
   void on(const Record& record, const KernelCodeRecord& code);
+  void on(const Record& record, const SwitchRecord& change);
+  void on(const Record& /*record*/, const CgroupRecord& cgroup) { cgroups_.add(cgroup.id, cgroup.path); }
   void on(const Record& /*record*/, const auto& /*other*/) {}
 
   // By this machine's monotonic clock, and no earlier than the truth.
   [[nodiscard]] int64_t local_time(const Record& record) const;
   Task& task_of(const Record& record);
+  std::span<const StackFrame> walk(const Record& record, const SampleRecord& sample, Task& task);
+  [[nodiscard]] bool is_wanted(const Task& task, const StackFrame& leaf) const;
   JitCode& jit_of(Process& process);
   void collect_jit_names(int64_t now);
 
@@ -86,7 +103,8 @@ class Pipeline : public RecordSink {
   ImageRegistry images_;
   ProcessTable processes_;
   StackWalker walker_;
-  std::vector<EventState> events_;
+  std::deque<EventState> events_;
+  CgroupPaths cgroups_;
   std::vector<std::shared_ptr<JitCode>> jits_;
   ImagePointer unknown_ = make_marker(db::kUnknownImage);
   ImagePointer unsampled_ = make_marker(db::kUnsampledImage);

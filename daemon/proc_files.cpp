@@ -92,6 +92,8 @@ bool is_running(uint32_t pid) {
   return !state.empty() && (state != "Z" || stat_field(pid, 20) != "1");
 }
 
+bool is_blocked(uint32_t tid) { return stat_field(tid, 3).find_first_of("SDTt") == 0; }
+
 std::optional<int64_t> process_start_time(uint32_t pid) {
   const auto ticks = parse_number<int64_t>(stat_field(pid, 22));
   if (!ticks) return std::nullopt;

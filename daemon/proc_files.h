@@ -17,6 +17,7 @@ std::string thread_name(uint32_t pid, uint32_t tid);
 
 // False once all its threads have ended, even if nobody has waited for it.
 bool is_running(uint32_t pid);
+bool is_blocked(uint32_t tid);
 
 // By the wall clock.
 std::optional<int64_t> process_start_time(uint32_t pid);

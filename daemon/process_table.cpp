@@ -32,7 +32,7 @@ Task& ProcessTable::place(uint32_t tid, std::shared_ptr<Process> process, std::s
   task.name = name.empty() ? process->name : std::move(name);
   task.process = std::move(process);
   task.version = ++last_version_;
-  task.has_ended = false;
+  task.has_ended = task.has_exited = false;
   task.was_seen = true;
   return task;
 }
@@ -41,6 +41,13 @@ Task& ProcessTable::add(uint32_t pid, uint32_t tid, std::string name) {
   auto process = find_process(pid);
   if (!process) process = begin_process(pid, {.name = name.empty() ? std::string(db::kUnknownImage) : name});
   return place(tid, std::move(process), std::move(name));
+}
+
+void ProcessTable::move_to_cgroup(Task& task, uint64_t id, std::string path) {
+  task.cgroup_id = id;
+  if (path == task.cgroup) return;
+  task.cgroup = std::move(path);
+  task.version = ++last_version_;
 }
 
 void ProcessTable::on_fork(const Record& record, const ForkRecord& fork) {

@@ -25,8 +25,11 @@ struct Task {
   uint32_t tid = 0;
   std::shared_ptr<Process> process;
   std::string name;
-  uint64_t version = 0;  // changes with anything that `describe` gives
-  bool has_ended = false;
+  uint64_t version = 0;               // changes with anything that `describe` gives
+  bool has_ended = false;             // or may have
+  bool has_exited = false;            // by a record
+  std::optional<uint64_t> cgroup_id;  // nullopt until its first sample
+  std::string cgroup;
   bool was_seen = true;  // since the last sweep
   // The sum of its samples' periods, for each event and CPU that has any.
   std::vector<std::pair<uint64_t, uint64_t>> sampled;
@@ -40,7 +43,8 @@ struct Task {
   }
 
   [[nodiscard]] db::Thread describe() const {
-    return {process->pid, tid, name, process->application.empty() ? process->name : process->application};
+    return {process->pid,  tid,   name, process->application.empty() ? process->name : process->application,
+            process->name, cgroup};
   }
 };
 
@@ -53,6 +57,7 @@ class ProcessTable {
   // Adds a task to its process, which is added too if need be. An empty name means that of the process.
   Task& add(uint32_t pid, uint32_t tid, std::string name);
 
+  void move_to_cgroup(Task& task, uint64_t id, std::string path);
   void on_fork(const Record& record, const ForkRecord& fork);
   void on_name(const Record& record, const NameRecord& name);
   // Returns the task if the mapping is that of its new program.

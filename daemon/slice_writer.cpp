@@ -9,47 +9,62 @@
 
 namespace opaline {
 
-SliceWriter::SliceWriter(db::SessionStore& store, const std::vector<db::Run>& runs, KernelCode& kernel,
+SliceWriter::SliceWriter(db::SessionStore& store, std::vector<db::Run> runs, KernelCode& kernel,
                          size_t table_memory, Notify notify)
-    : store_(store), kernel_(kernel), notify_(std::move(notify)) {
+    : store_(store),
+      runs_(std::move(runs)),
+      kernel_(kernel),
+      table_memory_(table_memory),
+      notify_(std::move(notify)) {
+  for (const db::Run& run : runs_) outcome_.events.push_back({run.event});
   try {
-    for (const db::Run& run : runs) {
-      databases_.push_back(std::make_unique<db::DatabaseWriter>(store, run, table_memory / runs.size()));
-      outcome_.events.push_back({run.event});
-    }
+    open_databases();
   } catch (const Error& error) {
     throw explain(error);
   }
 }
 
 SliceWriter::~SliceWriter() {
-  {
-    const std::lock_guard lock(mutex_);
-    is_ending_ = true;
-  }
-  changed_.notify_all();
+  end();
   if (thread_.joinable()) thread_.join();
+}
+
+void SliceWriter::open_databases() {
+  if (databases_.empty()) {
+    const uint64_t serial = store_.next_serial();
+    for (db::Run& run : runs_) run.serial = serial;
+  }
+  while (databases_.size() < runs_.size()) {
+    db::Run& run = runs_[databases_.size()];
+    run.id = db::random_id();
+    databases_.push_back(std::make_unique<db::DatabaseWriter>(store_, run, table_memory_ / runs_.size()));
+  }
 }
 
 Error SliceWriter::explain(const std::exception& failure) const {
   return {"cannot save samples in " + store_.directory(), failure.what()};
 }
 
-void SliceWriter::start() { thread_ = std::thread(&SliceWriter::run, this); }
-
-bool SliceWriter::is_idle() { return wait_until_idle(0); }
-
-bool SliceWriter::is_stalled() {
-  const std::lock_guard lock(mutex_);
-  return attempt_began_ != 0 && monotonic_now() - attempt_began_ > 3 * kSecond;
+void SliceWriter::start() {
+  queue_.push_back({{}, [this] { attempt([this] { store_.publish(); }); }});
+  thread_ = std::thread(&SliceWriter::run, this);
 }
 
-void SliceWriter::submit(std::vector<PendingSlice> slices) {
-  {
-    const std::lock_guard lock(mutex_);
-    is_ending_ = slices.front().slice.ends_run;
-    queue_.push_back(std::move(slices));
-  }
+void SliceWriter::submit(std::vector<PendingSlice> slices, std::function<void()> then) {
+  const std::lock_guard lock(mutex_);
+  queue_.push_back({std::move(slices), std::move(then)});
+  changed_.notify_all();
+}
+
+void SliceWriter::give_up_unsaved() {
+  const std::lock_guard lock(mutex_);
+  is_giving_up_ = true;
+  changed_.notify_all();
+}
+
+void SliceWriter::end() {
+  const std::lock_guard lock(mutex_);
+  is_ending_ = true;
   changed_.notify_all();
 }
 
@@ -59,71 +74,93 @@ bool SliceWriter::wait_until_idle(int64_t timeout_ns) {
                                                                  [&] { return queue_.empty(); }));
 }
 
-RecordingOutcome SliceWriter::outcome() const {
+int64_t SliceWriter::stalled_for() {
+  const std::lock_guard lock(mutex_);
+  const int64_t time = waiting_since_ == 0 ? 0 : monotonic_now() - waiting_since_;
+  return time > 3 * kSecond || !outcome_.failure.empty() ? time : 0;
+}
+
+RecordingOutcome SliceWriter::outcome() {
+  const int64_t stall = stalled_for();
+  const std::lock_guard lock(mutex_);
   RecordingOutcome outcome = outcome_;
-  for (size_t i = 0; i < databases_.size(); ++i) {
-    outcome.events[i].samples_saved = databases_[i]->samples_written();
-    outcome.bytes += databases_[i]->bytes_written();
-  }
+  outcome.stalled_for = stall;
   return outcome;
 }
 
 void SliceWriter::run() {
-  attempt([&] { store_.publish(); });
   std::unique_lock lock(mutex_);
   for (;;) {
     changed_.wait(lock, [&] { return !queue_.empty() || is_ending_; });
     if (queue_.empty()) return;
-    std::vector<PendingSlice> slices = std::move(queue_.front());
+    Job job = std::move(queue_.front());
     lock.unlock();
-    save(slices);
-    slices.clear();
+    for (size_t i = 0; i < job.slices.size(); ++i) save(job.slices[i], i);
+    if (!job.slices.empty() && job.slices.front().slice.ends_run) {
+      databases_.clear();
+      bytes_of_ended_runs_ = outcome_.bytes;
+    }
+    job.slices.clear();
+    if (job.then) job.then();
     lock.lock();
+    if (job.then && queue_.size() == 1) is_giving_up_ = false;
     queue_.pop_front();
     changed_.notify_all();
   }
 }
 
-void SliceWriter::save(std::vector<PendingSlice>& slices) {
-  for (size_t i = 0; i < slices.size(); ++i) {
-    const db::Slice& slice = slices[i].slice;
-    add_names(slices[i], kernel_);
-    outcome_.events[i].samples += slice.samples();
-    outcome_.events[i].statistics += slice.statistics;
-    for (const std::string& note : slice.notes) {
-      if (std::ranges::count(outcome_.notes, note) == 0) outcome_.notes.push_back(note);
-    }
-    const auto write = [&] {
-      store_.publish();
-      databases_[i]->write(slice, compressor_);
-    };
-    // Once a slice is given up, a later one would make the run look whole.
-    while (outcome_.is_saved && !attempt(write)) outcome_.is_saved = wait_to_retry();
+void SliceWriter::save(PendingSlice& pending, size_t event) {
+  constexpr size_t kMostNotes = 64;
+  add_names(pending, kernel_);
+  const db::Slice& slice = pending.slice;
+  std::unique_lock lock(mutex_);
+  outcome_.events[event].samples += slice.samples();
+  outcome_.events[event].statistics += slice.statistics;
+  for (const std::string& note : slice.notes) {
+    if (outcome_.notes.size() < kMostNotes && std::ranges::count(outcome_.notes, note) == 0)
+      outcome_.notes.push_back(note);
   }
+  lock.unlock();
+  const auto write = [&] {
+    store_.publish();
+    open_databases();
+    databases_[event]->write(slice, compressor_);
+  };
+  // Once a slice is given up at the end, a later one would make the run look whole.
+  if (!outcome_.is_saved) return;
+  while (!attempt(write)) {
+    if (!wait_to_retry()) return;
+  }
+  lock.lock();
+  outcome_.events[event].samples_saved += slice.samples();
+  outcome_.bytes = bytes_of_ended_runs_;
+  for (const auto& database : databases_) outcome_.bytes += database->bytes_written();
 }
 
 bool SliceWriter::attempt(const std::function<void()>& operation) {
-  const auto set_began = [&](int64_t time) {
-    const std::lock_guard lock(mutex_);
-    attempt_began_ = time;
-  };
-  set_began(monotonic_now());
+  std::unique_lock lock(mutex_);
+  if (waiting_since_ == 0) waiting_since_ = monotonic_now();
+  lock.unlock();
+  std::string failure;
   try {
     operation();
-    if (std::exchange(is_failing_, false))
-      notify_("saving has resumed, with the samples that were kept meanwhile");
-  } catch (const std::exception& failure) {
-    if (!std::exchange(is_failing_, true))
-      notify_(sformat("{}. Sampling goes on in memory", explain(failure).what()));
+  } catch (const std::exception& error) {
+    failure = explain(error).what();
   }
-  set_began(0);
-  return !is_failing_;
+  if (failure.empty() != outcome_.failure.empty())
+    notify_(failure.empty() ? "saving has resumed, with the samples that were kept meanwhile"
+                            : failure + ". Sampling goes on in memory");
+  lock.lock();
+  if (failure.empty()) waiting_since_ = 0;
+  outcome_.failure = failure;
+  return failure.empty();
 }
 
 bool SliceWriter::wait_to_retry() {
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, std::chrono::seconds(1), [&] { return is_ending_; });
-  return !is_ending_ || ++tries_after_end_ <= 2;
+  changed_.wait_for(lock, std::chrono::seconds(1), [&] { return is_ending_ || is_giving_up_; });
+  outcome_.is_saved = !is_ending_ || ++tries_after_end_ <= 2;
+  return outcome_.is_saved && !is_giving_up_;
 }
 
 }  // namespace opaline

@@ -25,7 +25,9 @@ struct RecordingOutcome {
   std::vector<EventOutcome> events;
   std::vector<std::string> notes;
   uint64_t bytes = 0;
-  bool is_saved = true;  // all of it, with a clean end
+  bool is_saved = true;     // all of it, with a clean end
+  int64_t stalled_for = 0;  // how long storage has kept the writer waiting, or has failed; 0 if all is well
+  std::string failure;      // why, unless it just does not answer
 };
 
 // Names and stores slices on a thread of its own, since symbol tables take milliseconds and a hard NFS
@@ -34,45 +36,55 @@ struct RecordingOutcome {
 class SliceWriter {
  public:
   // Creates the databases, or throws Error. `store` and `kernel` must outlive the writer.
-  SliceWriter(db::SessionStore& store, const std::vector<db::Run>& runs, KernelCode& kernel,
-              size_t table_memory, Notify notify);
+  SliceWriter(db::SessionStore& store, std::vector<db::Run> runs, KernelCode& kernel, size_t table_memory,
+              Notify notify);
   SliceWriter(const SliceWriter&) = delete;
   SliceWriter& operator=(const SliceWriter&) = delete;
   ~SliceWriter();
 
   // Starts the thread, which first publishes the session.
   void start();
-  [[nodiscard]] bool is_idle();
-  // Whether a call to storage has not returned for a while.
-  [[nodiscard]] bool is_stalled();
-  // One slice for each event. A slice that ends the run is the last.
-  void submit(std::vector<PendingSlice> slices);
+  // A slice for each event, or none. After slices that end their runs, the next ones begin new runs.
+  // `then` runs on the writer's thread once they are saved, and must not throw.
+  void submit(std::vector<PendingSlice> slices, std::function<void()> then = {});
+  // For slices that are about to be deleted anyway: what storage refuses is dropped, until a `then` runs.
+  void give_up_unsaved();
+  // After this, what storage refuses gets only a few more tries.
+  void end();
   // Returns whether all that was submitted has been written or given up.
   bool wait_until_idle(int64_t timeout_ns);
-  // Once idle.
-  [[nodiscard]] RecordingOutcome outcome() const;
+  [[nodiscard]] RecordingOutcome outcome();
+  [[nodiscard]] int64_t stalled_for();
 
  private:
+  struct Job {
+    std::vector<PendingSlice> slices;
+    std::function<void()> then;
+  };
+
   void run();
-  void save(std::vector<PendingSlice>& slices);
+  void open_databases();
+  void save(PendingSlice& pending, size_t event);
   bool attempt(const std::function<void()>& operation);
-  // Returns false once the recording has ended, and a few last tries have been made.
   bool wait_to_retry();
   [[nodiscard]] Error explain(const std::exception& failure) const;
 
   db::SessionStore& store_;
+  std::vector<db::Run> runs_;
   KernelCode& kernel_;
+  size_t table_memory_;
   Notify notify_;
   std::vector<std::unique_ptr<db::DatabaseWriter>> databases_;
+  uint64_t bytes_of_ended_runs_ = 0;
   Compressor compressor_;
-  RecordingOutcome outcome_;
-  bool is_failing_ = false;
   int tries_after_end_ = 0;
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::vector<PendingSlice>> queue_;  // the first stays while it is written
-  int64_t attempt_began_ = 0;
+  std::deque<Job> queue_;     // the first stays while it is written
+  RecordingOutcome outcome_;  // only the writer's thread changes it
+  int64_t waiting_since_ = 0;
+  bool is_giving_up_ = false;
   bool is_ending_ = false;
   std::thread thread_;
 };

@@ -32,7 +32,7 @@ void StackWalker::add_kernel_frames(const SampleRecord& sample, uint64_t round) 
   if (sample.mode != CpuMode::kKernel) return;
   frames_.push_back(kernel_.locate(sample.ip, round));
   const auto chain = chain_part(sample.chain, PERF_CONTEXT_KERNEL);
-  for (size_t i = 1; i < chain.size() && i < kDeepestStack; ++i) {
+  for (size_t i = 1; i < chain.size(); ++i) {
     const StackFrame frame = kernel_.locate(chain[i] - 1, round);
     if (frame != frames_.back() || frame.image->description.kind != db::ImageKind::kMarker)
       frames_.push_back(frame);
@@ -64,7 +64,7 @@ void StackWalker::follow_chain(const SampleRecord& sample) {
     return cut(CutCause::kNoUserStack);
   }
   for (size_t i = 1; i < chain.size() && chain[i] != 0; ++i) {
-    if (frames_.size() >= kDeepestStack) return cut(CutCause::kTooDeep);
+    if (frames_.size() >= deepest_) return cut(CutCause::kTooDeep);
     if (add_user_frame(chain[i] - 1) == nullptr) return cut(CutCause::kNoFramePointer);
   }
   if (frames_.size() == kKernelChainLimit) cut(CutCause::kTooDeep);
@@ -90,7 +90,7 @@ void StackWalker::unwind(const SampleRecord& sample, const Cpu& cpu) {
   Registers registers = registers_from_sample(cpu, sample.register_mask, sample.registers);
   const StackCopy stack{registers.values[cpu.sp], sample.stack, order_};
   const uint64_t mask = code_address_mask(cpu, process_->space);
-  const size_t deepest = sample.is_behind ? frames_.size() + kDeepestInAHurry : kDeepestStack;
+  const size_t deepest = sample.is_behind ? std::min(frames_.size() + kDeepestInAHurry, deepest_) : deepest_;
   if (sample.mode == CpuMode::kUser) registers.set(cpu.pc, sample.ip);
   // Another CPU wrote the copy, and the walk would wait for each line of it in turn.
   for (size_t at = 0; at < std::min<size_t>(stack.bytes.size(), 4096); at += 64)
@@ -135,6 +135,10 @@ std::span<const StackFrame> StackWalker::walk(const SampleRecord& sample, Proces
     unwind(sample, *cpu);
   } else {
     follow_chain(sample);
+  }
+  if (frames_.size() > deepest_ + (frames_.back().image == cut_.get() ? 1 : 0)) {
+    frames_.resize(deepest_);
+    cut(CutCause::kTooDeep);
   }
   return frames_;
 }

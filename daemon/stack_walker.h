@@ -10,8 +10,6 @@
 
 namespace opaline {
 
-inline constexpr size_t kDeepestStack = 1024;
-
 // Turns a sample into frames, innermost first: the kernel's, then the program's. A stack that ends early
 // gets a `[cut]` root that says why; a caller is never guessed. Use from the draining thread.
 class StackWalker {
@@ -19,12 +17,13 @@ class StackWalker {
   using JitOf = std::function<JitCode&(Process&)>;
 
   StackWalker(ImageRegistry& images, KernelCode& kernel, JitOf jit_of, std::string architecture,
-              std::endian order)
+              std::endian order, size_t deepest)
       : images_(images),
         kernel_(kernel),
         jit_of_(std::move(jit_of)),
         architecture_(std::move(architecture)),
-        order_(order) {}
+        order_(order),
+        deepest_(deepest) {}
 
   // The frames last until the next call. `round` is the number of the drain.
   std::span<const StackFrame> walk(const SampleRecord& sample, Process& process, int64_t time,
@@ -48,6 +47,7 @@ class StackWalker {
   JitOf jit_of_;
   std::string architecture_;
   std::endian order_;
+  size_t deepest_;
   ImagePointer cut_ = make_marker(db::kCutImage);
   ImagePointer unknown_ = make_marker(db::kUnknownImage);
   std::vector<StackFrame> frames_;

@@ -12,6 +12,7 @@ enum class BlockKind : uint8_t { kRun = 1, kSlice = 2 };
 
 enum Column {
   kHead,
+  kSizes,
   kText,
   kThreadIds,
   kFrameImages,
@@ -26,6 +27,7 @@ enum Column {
   kCountNodes,
   kCountSamples,
   kCountWeights,
+  kNotes,
   kColumnCount
 };
 template <typename Coder>
@@ -44,15 +46,21 @@ void code_run(auto& column, auto& run) {
   column.number(run.event.counts_nanoseconds);
   column.number(run.event.kernel);
   column.number(run.event.user);
+  column.number(run.event.is_duration);
+  column.text(run.event.core_type);
   column.text(run.machine.host);
   column.text(run.machine.architecture);
   column.text(run.machine.cpu);
   column.text(run.machine.kernel_release);
   column.number(run.machine.cpu_count);
   column.number(run.machine.kilohertz);
+  column.text(run.machine.boot_id);
   column.text(run.target);
   column.number(run.stacks);
   column.number(run.separate_threads);
+  column.number(run.serial);
+  column.size_of(run.counters, column);
+  for (auto& name : run.counters) column.text(name);
 }
 
 void code_head(auto& columns, auto& block) {
@@ -61,6 +69,8 @@ void code_head(auto& columns, auto& block) {
   head.number(block.place.first_slice);
   head.increase(block.place.last_slice, block.place.first_slice);
   head.number(block.place.samples_before);
+  head.number(block.place.samples);
+  head.number(block.place.level);
   head.number(block.slice.ends_run);
   head.number(block.slice.time.begin);
   head.difference(block.slice.time.end, static_cast<uint64_t>(block.slice.time.begin));
@@ -70,13 +80,13 @@ void code_head(auto& columns, auto& block) {
     head.number(block.first_ids.*field);
   }
   for (const auto field : kStatisticsFields) head.number(block.slice.statistics.*field);
-  head.size_of(block.slice.notes, columns[kText]);
-  for (auto& note : block.slice.notes) columns[kText].name(note);
+  head.size_of(block.slice.counters, head);
+  for (auto& value : block.slice.counters) head.increase(value, kUnknownCount);
 }
 
 void code_images(auto& columns, auto& images) {
   auto& text = columns[kText];
-  columns[kHead].size_of(images, text);
+  columns[kSizes].size_of(images, text);
   for (auto& image : images) {
     text.number(image.kind);
     text.name(image.path);
@@ -93,19 +103,21 @@ void code_images(auto& columns, auto& images) {
 }
 
 void code_threads(auto& columns, auto& threads) {
-  columns[kHead].size_of(threads, columns[kThreadIds]);
+  columns[kSizes].size_of(threads, columns[kThreadIds]);
   uint32_t last_pid = 0;
   for (auto& thread : threads) {
     columns[kThreadIds].difference(thread.pid, last_pid);
     columns[kThreadIds].difference(thread.tid, thread.pid);
     columns[kText].name(thread.name);
     columns[kText].name(thread.application);
+    columns[kText].name(thread.process);
+    columns[kText].name(thread.cgroup);
     last_pid = thread.pid;
   }
 }
 
 void code_frames(auto& columns, auto& frames) {
-  columns[kHead].size_of(frames, columns[kFrameOffsets]);
+  columns[kSizes].size_of(frames, columns[kFrameOffsets]);
   Frame last;
   for (auto& frame : frames) {
     columns[kFrameImages].increase(frame.image, last.image);
@@ -130,7 +142,7 @@ void code_parent(ColumnReader& column, uint32_t& parent, uint32_t id, uint32_t, 
 }
 
 void code_nodes(auto& columns, auto& nodes, uint32_t first_id) {
-  columns[kHead].size_of(nodes, columns[kNodeFrames]);
+  columns[kSizes].size_of(nodes, columns[kNodeFrames]);
   uint32_t id = first_id;
   uint32_t last_old_parent = kNone;
   uint32_t last_frame = 0;
@@ -142,7 +154,7 @@ void code_nodes(auto& columns, auto& nodes, uint32_t first_id) {
 }
 
 void code_symbols(auto& columns, auto& symbols) {
-  columns[kHead].size_of(symbols, columns[kSymbolNames]);
+  columns[kSizes].size_of(symbols, columns[kSymbolNames]);
   Frame last_end;
   for (auto& symbol : symbols) {
     columns[kFrameImages].increase(symbol.image, last_end.image);
@@ -159,8 +171,11 @@ void code_symbols(auto& columns, auto& symbols) {
   }
 }
 
-void code_counts(auto& columns, auto& counts) {
-  columns[kHead].size_of(counts, columns[kCountNodes]);
+void code_counts(auto& columns, auto& slice) {
+  columns[kCountOwners].size_of(slice.notes, columns[kNotes]);
+  for (auto& note : slice.notes) columns[kNotes].name(note);
+  auto& counts = slice.counts;
+  columns[kCountOwners].size_of(counts, columns[kCountNodes]);
   CountKey last;
   for (auto& [key, amount] : counts) {
     columns[kCountOwners].increase(key.thread, last.thread);
@@ -172,14 +187,12 @@ void code_counts(auto& columns, auto& counts) {
   }
 }
 
-void code_block(auto& columns, auto& block) {
-  code_head(columns, block);
+void code_tables(auto& columns, auto& block) {
   code_images(columns, block.slice.tables.images);
   code_threads(columns, block.slice.tables.threads);
   code_frames(columns, block.slice.tables.frames);
   code_nodes(columns, block.slice.tables.nodes, block.first_ids.nodes);
   code_symbols(columns, block.slice.tables.symbols);
-  code_counts(columns, block.slice.counts);
 }
 
 bool is_consistent(const Block& block) {
@@ -194,23 +207,28 @@ bool is_consistent(const Block& block) {
     ++id;
   }
   const auto in_known_image = [&](const auto& entry) { return entry.image < images; };
+  // Sums and differences of times must not overflow.
+  const auto is_time = [](int64_t time) { return time >= 0 && time <= kLatestTime; };
+  const TimeSpan& time = block.slice.time;
   return std::max({images, threads, frames, nodes}) <= kMaxTableEntries &&
-         block.place.first_slice <= block.place.last_slice &&
+         block.place.first_slice <= block.place.last_slice && is_time(time.begin) && is_time(time.end) &&
+         is_time(time.wall_end) &&
          std::ranges::all_of(added.images, [](const Image& image) { return image.kind < ImageKind::kEnd; }) &&
          std::ranges::all_of(added.frames, in_known_image) &&
-         std::ranges::all_of(added.symbols, in_known_image) &&
-         std::ranges::all_of(block.slice.counts, [&](const Count& count) {
-           return count.key.thread < threads && count.key.node < nodes;
-         });
+         std::ranges::all_of(added.symbols, in_known_image);
 }
 
-Block decode_block(ColumnReader& payload, Decompressor& decompressor) {
+Block decode_part(ColumnReader& payload, BlockPart part, Decompressor& decompressor) {
   Columns<std::string> unpacked;
   Columns<ColumnReader> columns;
   size_t room = kMaxBlockBytes;
-  for (size_t i = 0; i < kColumnCount; ++i) {
+  for (size_t i = 0; i < (part == BlockPart::kHead     ? kSizes
+                          : part == BlockPart::kTables ? kCountOwners
+                                                       : kColumnCount);
+       ++i) {
     const uint64_t size_and_flag = payload.next();
     std::string_view bytes = payload.take(size_and_flag >> 1);
+    if (part == BlockPart::kCounts && i != kHead && i < kCountOwners) continue;
     if ((size_and_flag & 1) != 0) {
       auto plain = decompressor.decompress(bytes, room);
       if (!plain) throw MalformedBlock();
@@ -220,9 +238,23 @@ Block decode_block(ColumnReader& payload, Decompressor& decompressor) {
     columns[i] = ColumnReader(bytes);
   }
   Block block;
-  code_block(columns, block);
+  code_head(columns, block);
+  if (part == BlockPart::kTables) code_tables(columns, block);
+  if (part == BlockPart::kCounts) code_counts(columns, block.slice);
   if (!is_consistent(block)) throw MalformedBlock();
   return block;
+}
+
+template <typename T>
+std::optional<T> decode_kind(std::string_view payload, BlockKind kind, const auto& decode) {
+  try {
+    ColumnReader reader(payload);
+    return reader.next() == static_cast<uint64_t>(kind) ? std::optional<T>(decode(reader)) : std::nullopt;
+  } catch (const MalformedBlock&) {
+    return std::nullopt;
+  } catch (const protozero::exception&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace
@@ -237,12 +269,15 @@ std::string encode(const Run& run) {
 std::string encode(const Block& block, Compressor& compressor) {
   constexpr size_t kSmallestToCompress = 24;
   Columns<ColumnWriter> columns;
-  code_block(columns, block);
+  code_head(columns, block);
+  code_tables(columns, block);
+  code_counts(columns, block.slice);
   std::string payload(1, static_cast<char>(BlockKind::kSlice));
   for (const ColumnWriter& column : columns) {
     const std::string& plain = column.bytes();
     const int level = &column == &columns[kSymbolNames] ? 8 : 1;  // only names repay a longer search
-    const std::string packed = plain.size() < kSmallestToCompress ? plain : compressor.compress(plain, level);
+    const bool stays_plain = plain.size() < kSmallestToCompress || &column == &columns[kHead];
+    const std::string packed = stays_plain ? plain : compressor.compress(plain, level);
     const bool is_packed = packed.size() < plain.size();
     const std::string& stored = is_packed ? packed : plain;
     protozero::add_varint_to_buffer(&payload, uint64_t{stored.size()} << 1 | (is_packed ? 1 : 0));
@@ -251,21 +286,24 @@ std::string encode(const Block& block, Compressor& compressor) {
   return payload;
 }
 
-std::optional<std::variant<Run, Block>> decode(std::string_view payload, Decompressor& decompressor) {
-  try {
-    ColumnReader reader(payload);
-    BlockKind kind{};
-    reader.number(kind);
-    if (kind == BlockKind::kSlice) return decode_block(reader, decompressor);
+std::optional<Run> decode_run(std::string_view payload) {
+  return decode_kind<Run>(payload, BlockKind::kRun, [](ColumnReader& reader) {
     Run run;
     code_run(reader, run);
-    if (kind == BlockKind::kRun && run.stacks < StackMode::kEnd) return run;
-    return std::nullopt;
-  } catch (const MalformedBlock&) {
-    return std::nullopt;
-  } catch (const protozero::exception&) {
-    return std::nullopt;
-  }
+    if (run.stacks >= StackMode::kEnd) throw MalformedBlock();
+    return run;
+  });
+}
+
+std::optional<Block> decode_block(std::string_view payload, BlockPart part, Decompressor& decompressor) {
+  return decode_kind<Block>(payload, BlockKind::kSlice,
+                            [&](ColumnReader& reader) { return decode_part(reader, part, decompressor); });
+}
+
+void sort_counts(std::vector<Count>& counts) {
+  std::ranges::sort(counts, {}, [](const Count& count) {
+    return std::pair(uint64_t{count.key.thread} << 32 | count.key.cpu, count.key.node);
+  });
 }
 
 }  // namespace opaline::db

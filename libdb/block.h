@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <variant>
 
 #include "libdb/model.h"
 #include "libutil/compress.h"
@@ -14,6 +13,7 @@ namespace opaline::db {
 // What a reader accepts. The writer starts a new segment long before.
 inline constexpr uint32_t kMaxTableEntries = 1U << 24;
 inline constexpr size_t kMaxBlockBytes = size_t{256} << 20;
+inline constexpr int64_t kLatestTime = INT64_MAX / 2;  // the year 2116
 inline constexpr size_t kMaxSegmentBytes = size_t{512} << 20;
 
 struct TableSizes {
@@ -31,6 +31,8 @@ struct BlockPlace {
   uint64_t first_slice = 0;
   uint64_t last_slice = 0;
   uint64_t samples_before = 0;  // tells a reader how many samples a missing block held
+  uint64_t samples = 0;
+  uint8_t level = 0;  // how often its slices were merged
 
   bool operator==(const BlockPlace&) const = default;
 };
@@ -48,8 +50,14 @@ struct Block {
 std::string encode(const Run& run);
 std::string encode(const Block& block, Compressor& compressor);
 
-// Nullopt if the payload is malformed or past a limit. Every id in a returned block is below the end of the
-// table that it refers to.
-std::optional<std::variant<Run, Block>> decode(std::string_view payload, Decompressor& decompressor);
+// The head is a block's place, first ids, time, statistics and counters. Each other part includes it.
+enum class BlockPart : uint8_t { kHead, kTables, kCounts };
+
+// Both give nullopt if the payload is of another kind, malformed or past a limit. Every id in a block's
+// tables is below the end of the table that it refers to.
+std::optional<Run> decode_run(std::string_view payload);
+std::optional<Block> decode_block(std::string_view payload, BlockPart part, Decompressor& decompressor);
+
+void sort_counts(std::vector<Count>& counts);
 
 }  // namespace opaline::db

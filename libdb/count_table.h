@@ -25,14 +25,13 @@ class CountTable {
     counts_[slot].amount += count.amount;
   }
 
-  [[nodiscard]] size_t memory() const {
-    return counts_.size() * 48 + last_of_node_.size() * 6 + displaced_.size() * 48;
-  }
+  // Leaves out the slots, which are small beside their nodes.
+  [[nodiscard]] size_t memory() const { return counts_.size() * 48 + displaced_.size() * 48; }
 
   // Hands over the counts, and starts afresh.
   std::vector<Count> take() {
-    last_of_node_.clear();
-    displaced_.clear();
+    for (const Count& count : counts_) last_of_node_[count.key.node] = kNone;
+    if (!displaced_.empty()) displaced_.clear();
     return std::exchange(counts_, {});
   }
 

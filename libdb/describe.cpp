@@ -5,8 +5,11 @@
 namespace opaline::db {
 
 std::string describe_rate(const Event& event) {
-  if (event.frequency != 0) return sformat("{} at {} Hz", event.name, event.frequency);
-  return sformat("{} every {} {}", event.name, event.period, event.counts_nanoseconds ? "ns" : "events");
+  if (event.is_duration) return sformat("{} in units of {} ns", event.name, event.period);
+  const std::string name =
+      event.core_type.empty() ? event.name : sformat("{} on {}", event.name, event.core_type);
+  if (event.frequency != 0) return sformat("{} at {} Hz", name, event.frequency);
+  return sformat("{} every {} {}", name, event.period, event.counts_nanoseconds ? "ns" : "events");
 }
 
 std::vector<std::string> describe_losses(const Event& event, const Statistics& statistics,
@@ -15,6 +18,9 @@ std::vector<std::string> describe_losses(const Event& event, const Statistics& s
   const auto taken = static_cast<double>(samples_kept + statistics.lost());
   const auto add_loss = [&](uint64_t count, std::string_view reason) {
     if (count == 0) return;
+    if (event.is_duration)
+      return lines.push_back(sformat("{} of {}, with the time that they stood for, lost {}",
+                                     counted(count, "record"), event.name, reason));
     lines.push_back(sformat("{} of {} ({:.1f}%) lost {}", counted(count, "sample"), event.name,
                             100 * static_cast<double>(count) / taken, reason));
   };

@@ -5,6 +5,7 @@
 #include <array>
 #include <compare>
 #include <cstdint>
+#include <numeric>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,7 +19,17 @@ namespace opaline::db {
 inline constexpr uint32_t kNone = UINT32_MAX;
 
 // The values of these enums are stored.
-enum class ImageKind : uint8_t { kFile, kKernel, kModule, kVdso, kAnonymous, kGenerated, kMarker, kEnd };
+enum class ImageKind : uint8_t {
+  kFile,
+  kKernel,
+  kModule,
+  kVdso,
+  kAnonymous,
+  kGenerated,
+  kMarker,
+  kNamesOnly,
+  kEnd
+};
 enum class StackMode : uint8_t {
   kFlat,
   kKernelChain,
@@ -40,13 +51,16 @@ enum class CutCause : uint8_t {
 };
 
 // Markers stand where there is no code to point at.
+inline constexpr std::string_view kAlreadyWaitingImage = "[already waiting]";
 inline constexpr std::string_view kCutImage = "[cut]";
 inline constexpr std::string_view kDamagedImage = "[damaged]";
+inline constexpr std::string_view kFoldedImage = "[folded]";
 inline constexpr std::string_view kMemoryLimitImage = "[memory limit]";
 inline constexpr std::string_view kOtherNamespaceImage = "[other namespace]";
 inline constexpr std::string_view kUnknownImage = "[unknown]";
 inline constexpr std::string_view kUnknownKernelImage = "[unknown kernel code]";
 inline constexpr std::string_view kUnsampledImage = "[unsampled]";
+inline constexpr std::string_view kIdleApplication = "[idle]";
 // OProfile's names for the kernel with and without symbols.
 inline constexpr std::string_view kKernelImage = "/proc/kallsyms";
 inline constexpr std::string_view kHiddenKernelImage = "/no-vmlinux";
@@ -60,6 +74,7 @@ struct Image {
   uint32_t names_hash = 0;            // tells apart builds that differ only in their names; 0 if not known
 
   static Image marker(std::string_view name) { return {ImageKind::kMarker, std::string(name), {}, {}}; }
+  [[nodiscard]] bool can_have_file() const { return kind <= ImageKind::kVdso; }
   [[nodiscard]] bool is_marker(std::string_view name) const {
     return kind == ImageKind::kMarker && path == name;
   }
@@ -72,9 +87,11 @@ struct Thread {
   uint32_t tid = 0;
   std::string name;
   std::string application;  // the program's path, or the name of a kernel thread
+  std::string process{};    // the name of its main thread
+  std::string cgroup{};     // empty if it is not known
 
   bool operator==(const Thread&) const = default;
-  [[nodiscard]] size_t hash() const { return hash_of(pid, tid, name, application); }
+  [[nodiscard]] size_t hash() const { return hash_of(pid, tid, name, application, cgroup); }
 };
 
 // A caller's offset lies inside its call instruction: it is the return address less one.
@@ -165,25 +182,52 @@ struct Tables {
   std::vector<Node> nodes;
   std::vector<Symbol> symbols;
 
-  // Those of the image's frames, sorted.
-  [[nodiscard]] std::vector<uint64_t> offsets_in(uint32_t image) const {
-    std::vector<uint64_t> offsets;
-    for (const Frame& frame : frames) {
-      if (frame.image == image) offsets.push_back(frame.offset);
-    }
-    std::ranges::sort(offsets);
+  // For each image, those of its frames, sorted.
+  [[nodiscard]] std::vector<std::vector<uint64_t>> offsets_by_image() const {
+    std::vector<std::vector<uint64_t>> offsets(images.size());
+    for (const Frame& frame : frames) offsets[frame.image].push_back(frame.offset);
+    for (std::vector<uint64_t>& list : offsets) std::ranges::sort(list);
     return offsets;
+  }
+  void append(Tables added) {
+    move_to_end(images, std::move(added.images));
+    move_to_end(threads, std::move(added.threads));
+    move_to_end(frames, std::move(added.frames));
+    move_to_end(nodes, std::move(added.nodes));
+    move_to_end(symbols, std::move(added.symbols));
   }
   bool operator==(const Tables&) const = default;
 };
 
 struct TimeSpan {
-  int64_t begin = 0;  // monotonic nanoseconds
+  int64_t begin = 0;  // nanoseconds since boot
   int64_t end = 0;
-  int64_t wall_end = 0;  // the wall clock at `end`
+  int64_t wall_end = 0;  // the wall clock at `end`; 0 if it is not known
 
   bool operator==(const TimeSpan&) const = default;
 };
+
+// By the wall clock, in nanoseconds. The default is all time.
+struct Period {
+  int64_t begin = INT64_MIN;
+  int64_t end = INT64_MAX;
+
+  [[nodiscard]] bool is_bounded() const { return begin != INT64_MIN && end != INT64_MAX; }
+  [[nodiscard]] int64_t middle() const { return std::midpoint(begin, end); }
+  void include(const Period& other) { *this = {std::min(begin, other.begin), std::max(end, other.end)}; }
+  bool operator==(const Period&) const = default;
+};
+
+// In place of a counter's increase, after a reset or without its device.
+inline constexpr uint64_t kUnknownCount = UINT64_MAX;
+
+inline uint64_t add_count(uint64_t a, uint64_t b) {
+  return a == kUnknownCount || b == kUnknownCount ? kUnknownCount : a + b;
+}
+
+inline void add_counters(std::vector<uint64_t>& sums, const std::vector<uint64_t>& added) {
+  for (size_t i = 0; i < sums.size() && i < added.size(); ++i) sums[i] = add_count(sums[i], added[i]);
+}
 
 // One event's samples over a span of time.
 struct Slice {
@@ -193,7 +237,16 @@ struct Slice {
   Statistics statistics;
   std::vector<std::string> notes;  // for the reader of a report
   bool ends_run = false;
+  std::vector<uint64_t> counters{};  // the increase of each of the run's
 
+  // Takes over what another slice says besides its samples and counters.
+  void add_remarks(Slice other) {
+    statistics += other.statistics;
+    ends_run |= other.ends_run;
+    for (std::string& note : other.notes) {
+      if (std::ranges::count(notes, note) == 0) notes.push_back(std::move(note));
+    }
+  }
   [[nodiscard]] uint64_t samples() const {
     uint64_t total = 0;
     for (const Count& count : counts) total += count.amount.samples;
@@ -212,6 +265,8 @@ struct Event {
   bool counts_nanoseconds = false;
   bool kernel = true;
   bool user = true;
+  bool is_duration = false;  // whether a count is `period` nanoseconds that were measured, and not a sample
+  std::string core_type{};   // on a hybrid CPU, which has a run for each
 
   [[nodiscard]] bool is_oprofile_timer() const { return name == "TIMER" && period == 0; }
   bool operator==(const Event&) const = default;
@@ -224,6 +279,7 @@ struct Machine {
   std::string kernel_release;
   uint64_t cpu_count = 0;
   uint64_t kilohertz = 0;  // 0 if not known
+  std::string boot_id{};   // says which runs count their times from the same boot
 
   bool operator==(const Machine&) const = default;
 };
@@ -235,7 +291,9 @@ struct Run {
   Machine machine;
   std::string target;  // the command, or words such as "all processes"
   StackMode stacks = StackMode::kFlat;
-  bool separate_threads = false;  // whether reports show a column per thread by default
+  bool separate_threads = false;        // whether reports show a column per thread by default
+  uint64_t serial = 0;                  // orders the daemon's runs in a profile, from 1; 0 for any other
+  std::vector<std::string> counters{};  // the names of those stored with each slice
 
   bool operator==(const Run&) const = default;
 };

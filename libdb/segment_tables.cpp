@@ -108,27 +108,26 @@ std::vector<Symbol> SegmentTables::new_symbols(const std::vector<Symbol>& symbol
   return fresh;
 }
 
-Block SegmentTables::extend(const Slice& slice) {
-  const TableSizes first{images_.size(), threads_.size(), static_cast<uint32_t>(frames_.size()),
-                         nodes_.size()};
-  const auto image_ids = add_all(images_, slice.tables.images);
-  const auto thread_ids = add_all(threads_, slice.tables.threads);
+SegmentTables::Ids SegmentTables::add(const Tables& tables, Tables& added) {
+  const TableSizes first = sizes();
+  const auto image_ids = add_all(images_, tables.images);
   std::vector<Frame> new_frames;
-  const auto node_ids = add_nodes(slice.tables.nodes, add_frames(slice.tables.frames, image_ids, new_frames));
+  Ids ids{add_all(threads_, tables.threads),
+          add_nodes(tables.nodes, add_frames(tables.frames, image_ids, new_frames))};
+  added.append({entries_from(images_, first.images), entries_from(threads_, first.threads),
+                std::move(new_frames), entries_from(nodes_, first.nodes),
+                new_symbols(tables.symbols, image_ids)});
+  return ids;
+}
 
-  std::vector<Count> counts = slice.counts;
-  for (Count& count : counts)
-    count.key = {thread_ids[count.key.thread], count.key.cpu, node_ids[count.key.node]};
-  std::ranges::sort(counts, {}, [](const Count& count) {
-    return std::pair(uint64_t{count.key.thread} << 32 | count.key.cpu, count.key.node);
-  });
-
-  Tables added{entries_from(images_, first.images), entries_from(threads_, first.threads),
-               std::move(new_frames), entries_from(nodes_, first.nodes),
-               new_symbols(slice.tables.symbols, image_ids)};
-  return {{},
-          first,
-          {slice.time, std::move(added), std::move(counts), slice.statistics, slice.notes, slice.ends_run}};
+Block SegmentTables::extend(const Slice& slice) {
+  Block block{{},
+              sizes(),
+              {slice.time, {}, slice.counts, slice.statistics, slice.notes, slice.ends_run, slice.counters}};
+  const Ids ids = add(slice.tables, block.slice.tables);
+  for (Count& count : block.slice.counts) count = ids.translated(count);
+  sort_counts(block.slice.counts);
+  return block;
 }
 
 size_t SegmentTables::memory() const {

@@ -12,7 +12,22 @@ namespace opaline::db {
 // is new, numbered in the order that compresses best.
 class SegmentTables {
  public:
+  // From a slice's ids to the segment's.
+  struct Ids {
+    std::vector<uint32_t> threads;
+    std::vector<uint32_t> nodes;
+
+    [[nodiscard]] Count translated(const Count& count) const {
+      return {{threads[count.key.thread], count.key.cpu, nodes[count.key.node]}, count.amount};
+    }
+  };
+
   Block extend(const Slice& slice);
+  // Appends the entries that are new to `added`.
+  Ids add(const Tables& tables, Tables& added);
+  [[nodiscard]] TableSizes sizes() const {
+    return {images_.size(), threads_.size(), static_cast<uint32_t>(frames_.size()), nodes_.size()};
+  }
   [[nodiscard]] size_t memory() const;
 
  private:

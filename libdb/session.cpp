@@ -40,9 +40,9 @@ void move_if_present(const std::string& from, const std::string& to) {
 bool has_unfinished_run(const std::string& profile) {
   DatabaseReader reader([](Segment&&) {}, [](const std::string&) {});
   try {
-    reader.read_directory(profile);
+    if (is_directory(profile)) reader.read_directories({&profile, 1});
   } catch (const Error&) {
-    return is_directory(profile);
+    return true;
   }
   return !std::ranges::all_of(reader.runs(), &RunOutcome::ended);
 }
@@ -68,6 +68,7 @@ SessionStore::SessionStore(std::string directory, Mode mode, Backend backend, co
       mode_(mode),
       backend_(backend) {
   make_directories(samples_);
+  backend_ = resolve_backend(samples_, backend);
   lock();
   if (mode_ == Mode::kAppend && access(current_.c_str(), W_OK) != 0 && errno != ENOENT) {
     throw file_error("cannot append to " + current_, errno);
@@ -82,7 +83,12 @@ SessionStore::~SessionStore() {
 void SessionStore::lock() {
   lock_ = UniqueFd(open((samples_ + "/.lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666));
   if (!lock_) throw file_error("cannot write in " + samples_, errno);
-  if (flock(lock_.get(), LOCK_EX | LOCK_NB) == 0) {
+  // A collector that was killed a moment ago holds it until the kernel has closed its events.
+  int result = 0;
+  for (int tries = 0;
+       (result = flock(lock_.get(), LOCK_EX | LOCK_NB)) != 0 && errno == EWOULDBLOCK && tries < 100; ++tries)
+    usleep(10'000);
+  if (result == 0) {
     is_exclusive_ = is_local_file_system(samples_);
   } else if (errno == EWOULDBLOCK) {
     throw Error("cannot record into " + directory_, "another collector is recording there",
@@ -90,11 +96,56 @@ void SessionStore::lock() {
   }
 }
 
-std::unique_ptr<Appender> SessionStore::create(const std::string& name) {
+std::unique_ptr<Appender> SessionStore::create(const std::string& name, std::string_view start) {
+  make_room(start.size() + (backend_ == Backend::kMapped ? kMappingStep : 4096));
   make_directories(profile());
-  auto file = create_segment_file(profile(), name, backend_);
+  // Under a hidden name at first, so that no reader finds it empty.
+  const std::string hidden = "." + id_;
+  discard(hidden);
+  auto file = create_segment_file(profile(), hidden, backend_);
+  file->append(start);
+  file->sync();
+  if (std::rename(sformat("{}/{}", profile(), hidden).c_str(), sformat("{}/{}", profile(), name).c_str()) !=
+      0)
+    throw file_error("cannot create a file", errno);
   sync_directory(profile());
   return file;
+}
+
+void SessionStore::limit_size(uint64_t limit, size_t events, size_t table_memory) {
+  retention_.emplace(current_, limit, table_memory);
+  segment_size_ = retention_->segment_size() / events;
+  // A mapping reserves space ahead, which a small limit cannot spare.
+  if (segment_size_ < 4 * kMappingStep) backend_ = Backend::kPlain;
+}
+
+void SessionStore::make_room(uint64_t bytes) {
+  if (retention_ && published_) retention_->make_room(bytes);
+}
+
+void SessionStore::reset() {
+  const std::string trash = sformat("{}/{}{:016x}", samples_, kTrashPrefix, random_id());
+  move_if_present(current_, trash);
+  make_directories(current_);
+  sync_directory(samples_);
+  remove_tree(trash);
+}
+
+void SessionStore::check_name(const std::string& name) const {
+  const std::string failure = sformat("cannot save as '{}'", name);
+  if (name.empty() || name.starts_with('.') || name.find('/') != std::string::npos)
+    throw Error(failure, "a name must not be empty, start with a dot or have a slash", "choose another");
+  if (access(sformat("{}/{}", samples_, name).c_str(), F_OK) == 0)
+    throw Error(failure, sformat("{}/{} exists", samples_, name), "choose another name, or remove that one");
+}
+
+bool SessionStore::save_as(const std::string& name) {
+  check_name(name);
+  if (names_in(current_).empty()) return false;
+  move_if_present(current_, sformat("{}/{}", samples_, name));
+  make_directories(current_);
+  sync_directory(samples_);
+  return true;
 }
 
 void SessionStore::discard(const std::string& name) { unlink((profile() + "/" + name).c_str()); }
@@ -114,14 +165,14 @@ void SessionStore::publish() {
   if (std::rename(staging_.c_str(), current_.c_str()) != 0) {
     // `current` is there, to append to or from a collector on another host.
     make_directories(current_);
-    for (const std::string& name : list_directory(staging_).value_or(std::vector<std::string>())) {
+    for (const std::string& name : names_in(staging_)) {
       move_if_present(staging_ + "/" + name, current_ + "/" + name);
     }
     rmdir(staging_.c_str());
   }
   published_ = true;
   for (const std::string& directory : {current_, samples_, directory_}) sync_directory(directory);
-  for (const std::string& name : list_directory(samples_).value_or(std::vector<std::string>())) {
+  for (const std::string& name : names_in(samples_)) {
     if (name.starts_with(kTrashPrefix) || (is_exclusive_ && name.starts_with(kStagingPrefix))) {
       remove_tree(samples_ + "/" + name);
     }

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "libdb/retention.h"
 #include "libdb/storage.h"
 #include "libutil/file.h"
 
@@ -26,8 +27,24 @@ class SessionStore : public Storage {
   SessionStore& operator=(const SessionStore&) = delete;
   ~SessionStore() override;
 
-  std::unique_ptr<Appender> create(const std::string& name) override;
+  std::unique_ptr<Appender> create(const std::string& name, std::string_view start) override;
   void discard(const std::string& name) override;
+  void make_room(uint64_t bytes) override;
+  [[nodiscard]] uint64_t segment_size() const override { return segment_size_; }
+
+  // From now on `current` stays within `limit` bytes. Merging takes about twice `table_memory`.
+  void limit_size(uint64_t limit, size_t events, size_t table_memory);
+  // For the next runs; 0 without a limit.
+  uint64_t next_serial() { return retention_ ? retention_->next_serial() : 0; }
+  // Of `current`, with a limit. These two are safe from any thread.
+  [[nodiscard]] uint64_t size() const { return retention_ ? retention_->size() : 0; }
+  [[nodiscard]] Backend backend() const { return backend_; }
+
+  // Both empty `current` in one step, and no run may be open. `save_as` returns false if it was empty.
+  void reset();
+  bool save_as(const std::string& name);
+  // Throws Error unless `save_as` could take the name.
+  void check_name(const std::string& name) const;
 
   // Makes the new segments part of `current`. After an Error it can be called again.
   void publish();
@@ -46,6 +63,8 @@ class SessionStore : public Storage {
   std::string staging_;
   Mode mode_;
   Backend backend_;
+  std::optional<Retention> retention_;
+  uint64_t segment_size_ = Storage::segment_size();
   UniqueFd lock_;
   bool is_exclusive_ = false;  // whether the lock also keeps other hosts out
   bool published_ = false;

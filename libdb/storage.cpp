@@ -102,13 +102,11 @@ class MappedAppender : public PlainAppender {
   }
 
  private:
-  static constexpr uint64_t kStep = 64 << 10;  // a multiple of every page size
-
   // Real fallocate only: the C library's imitation reserves nothing on UBIFS.
   bool move_window(size_t needed) {
-    const uint64_t end = (size_ + needed + kStep - 1) / kStep * kStep;
+    const uint64_t end = (size_ + needed + kMappingStep - 1) / kMappingStep * kMappingStep;
     reserved_ = end;
-    window_start_ = size_ / kStep * kStep;
+    window_start_ = size_ / kMappingStep * kMappingStep;
     if (fallocate(fd_.get(), FALLOC_FL_KEEP_SIZE, static_cast<off_t>(size_),
                   static_cast<off_t>(end - size_)) != 0 ||
         ftruncate(fd_.get(), static_cast<off_t>(end)) != 0) {
@@ -132,16 +130,19 @@ class MappedAppender : public PlainAppender {
 
 }  // namespace
 
+Backend resolve_backend(const std::string& directory, Backend backend) {
+  if (backend != Backend::kAutomatic) return backend;
+  // Copy-on-write file systems need new space for each write, whatever was reserved.
+  return file_system_is(directory, {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, TMPFS_MAGIC}) ? Backend::kMapped
+                                                                                     : Backend::kPlain;
+}
+
 std::unique_ptr<Appender> create_segment_file(const std::string& directory, const std::string& name,
                                               Backend backend) {
   UniqueFd fd(open((directory + "/" + name).c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!fd) throw file_error("cannot create a file", errno);
-  // Copy-on-write file systems need new space for each write, whatever was reserved.
-  if (backend == Backend::kMapped ||
-      (backend == Backend::kAutomatic &&
-       file_system_is(directory, {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, TMPFS_MAGIC}))) {
+  if (resolve_backend(directory, backend) == Backend::kMapped)
     return std::make_unique<MappedAppender>(std::move(fd));
-  }
   return std::make_unique<PlainAppender>(std::move(fd));
 }
 

@@ -20,9 +20,14 @@ class Appender {
 class Storage {
  public:
   virtual ~Storage() = default;
-  virtual std::unique_ptr<Appender> create(const std::string& name) = 0;
+  // The file has `start` in it, synced.
+  virtual std::unique_ptr<Appender> create(const std::string& name, std::string_view start) = 0;
   // Removes a file if it can. Never throws.
   virtual void discard(const std::string& name) = 0;
+  // Comes before each append.
+  virtual void make_room(uint64_t /*bytes*/) {}
+  // Past this a new segment begins, since a reader decodes all the tables of one.
+  [[nodiscard]] virtual uint64_t segment_size() const { return 8 << 20; }
 };
 
 enum class Backend : uint8_t {
@@ -30,6 +35,12 @@ enum class Backend : uint8_t {
   kMapped,     // through a shared mapping, until the file system refuses any step of that
   kPlain,
 };
+
+// How much a mapped file grows at a time: a multiple of every page size.
+inline constexpr uint64_t kMappingStep = 64 << 10;
+
+// What `kAutomatic` comes to in a directory.
+Backend resolve_backend(const std::string& directory, Backend backend);
 
 // Creates the file `name` in `directory`. It must not exist.
 std::unique_ptr<Appender> create_segment_file(const std::string& directory, const std::string& name,

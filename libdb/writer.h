@@ -8,6 +8,11 @@
 
 namespace opaline::db {
 
+// Valid on FAT. `part` tells a run's segments apart, and is never reused.
+std::string segment_name(const Run& run, std::string_view part);
+// The file header and the run's block.
+std::string encode_segment_start(const Run& run);
+
 // Appends one run's slices to a series of segments. Use from one thread at a time.
 class DatabaseWriter {
  public:

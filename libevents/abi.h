@@ -11,6 +11,8 @@ namespace opaline {
 // Newer than libpfm4's copy.
 inline constexpr uint64_t kFormatLost = 1U << 4;
 inline constexpr uint16_t kMiscBuildId = 1U << 14;
+inline constexpr uint16_t kMiscSwitchOut = 1U << 13;
+inline constexpr uint16_t kMiscPreempted = 1U << 14;
 inline constexpr uint16_t kMiscModeMask = 7;  // with the modes of guests
 inline constexpr uint32_t kRecordDeferredChain = 22;
 inline constexpr auto kContextUserDeferred = static_cast<uint64_t>(-640);

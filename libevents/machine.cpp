@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "libutil/error.h"
 #include "libutil/file.h"
 #include "libutil/text.h"
 
@@ -45,9 +46,26 @@ std::vector<int> present_cpus() { return cpus_in_sysfs("present"); }
 
 std::vector<int> possible_cpus() { return cpus_in_sysfs("possible"); }
 
+void check_cpus(const std::vector<int>& cpus) {
+  const std::vector<int> present = present_cpus();
+  for (const int cpu : cpus) {
+    if (std::ranges::binary_search(present, cpu)) continue;
+    throw Error(sformat("cannot use CPU {}", cpu),
+                sformat("this machine has {}", counted(present.size(), "CPU")),
+                "correct --cpu-list; the first CPU is 0");
+  }
+}
+
+std::string cgroup_root() {
+  for (const char* const root : {"/sys/fs/cgroup/perf_event/.", "/sys/fs/cgroup/unified"}) {
+    if (is_directory(root)) return root;
+  }
+  return "/sys/fs/cgroup";
+}
+
 std::vector<pid_t> list_tasks(const std::string& directory) {
   std::vector<pid_t> tasks;
-  for (const std::string& name : list_directory(directory).value_or(std::vector<std::string>())) {
+  for (const std::string& name : names_in(directory)) {
     if (const auto task = parse_number<pid_t>(name)) tasks.push_back(*task);
   }
   std::ranges::sort(tasks);
@@ -70,6 +88,7 @@ db::Machine describe_machine() {
   for (const char* const key : {"model name", "cpu model", "cpu", "uarch", "vendor_id"}) {
     if (machine.cpu.empty()) machine.cpu = read_field("/proc/cpuinfo", key);
   }
+  machine.boot_id = read_setting("/proc/sys/kernel/random/boot_id");
   return machine;
 }
 

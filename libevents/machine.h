@@ -14,6 +14,9 @@ namespace opaline {
 // A list such as "0,2-3", sorted. Nullopt if it is malformed.
 std::optional<std::vector<int>> parse_cpu_list(std::string_view text);
 
+// Throws Error for a CPU that this machine lacks.
+void check_cpus(const std::vector<int>& cpus);
+
 std::vector<int> online_cpus();
 // Those that are offline too.
 std::vector<int> present_cpus();
@@ -25,6 +28,9 @@ std::vector<pid_t> list_tasks(const std::string& directory);
 
 // The value of `key` in a file of "key: value" lines; empty if there is none.
 std::string read_field(const std::string& path, std::string_view key);
+
+// Where the tree of cgroups is mounted that perf events go by.
+std::string cgroup_root();
 
 db::Machine describe_machine();
 

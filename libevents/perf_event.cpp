@@ -8,6 +8,7 @@
 #include <ctime>
 #include <tuple>
 
+#include "libevents/machine.h"
 #include "libutil/text.h"
 
 namespace opaline {
@@ -36,10 +37,25 @@ Error explain_refusal(int code, const std::string& failure, const EventScope& sc
 
 }  // namespace
 
-UniqueFd open_perf_event(perf_event_attr attr, const EventScope& scope) {
+std::vector<EventScope> scopes_of_processes(const std::vector<pid_t>& pids) {
+  std::vector<EventScope> scopes;
+  for (const pid_t pid : pids) {
+    const std::vector<pid_t> tasks = list_tasks(sformat("/proc/{}/task", pid));
+    if (tasks.empty()) throw explain_open_failure(ESRCH, {}, {.task = pid});
+    for (const pid_t task : tasks) scopes.push_back({.task = task});
+  }
+  return scopes;
+}
+
+Error explain_hidden_kernel(const std::string& failure) {
+  return {failure, "kernel.perf_event_paranoid is " + read_setting("/proc/sys/kernel/perf_event_paranoid"),
+          "for the kernel too, run as root or with CAP_PERFMON, or set it to 1"};
+}
+
+UniqueFd open_perf_event(perf_event_attr attr, const EventScope& scope, int group_leader) {
   attr.size = sizeof(attr);
   const bool by_cgroup = scope.cgroup_fd >= 0;
-  UniqueFd fd(perf_event_open(&attr, by_cgroup ? scope.cgroup_fd : scope.task, scope.cpu, -1,
+  UniqueFd fd(perf_event_open(&attr, by_cgroup ? scope.cgroup_fd : scope.task, scope.cpu, group_leader,
                               by_cgroup ? PERF_FLAG_PID_CGROUP : 0));
   // Not by a flag, which needs Linux 3.14. The only fork happens on this thread.
   if (fd) fcntl(fd.get(), F_SETFD, FD_CLOEXEC);
@@ -63,6 +79,8 @@ Error explain_open_failure(int code, const std::string& event, const EventScope&
                       limit.rlim_max),
               "raise it (ulimit -Hn), or use --system-wide"};
     }
+    case ESRCH:
+      return {failure, "there is no such task", "check the number with ps"};
     case EBUSY:
       return {failure, sformat("another program holds the counter for {}", event),
               "stop it, or use -e cpu-clock"};
@@ -73,7 +91,7 @@ Error explain_open_failure(int code, const std::string& event, const EventScope&
     case ENODEV:
     case EOPNOTSUPP:
     case EINVAL:
-      return {"cannot sample " + event,
+      return {"cannot use " + event,
               sformat("this machine has no counter that can ({})", describe_errno(code)),
               "use -e cpu-clock, which needs none; a virtual machine may have to be given a PMU"};
     default:

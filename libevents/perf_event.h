@@ -18,8 +18,14 @@ struct EventScope {
   int cgroup_fd = -1;
 };
 
+// One for each thread. Throws Error for a process that is not there.
+std::vector<EventScope> scopes_of_processes(const std::vector<pid_t>& pids);
+
 // Empty, with `errno` set, on failure.
-UniqueFd open_perf_event(perf_event_attr attr, const EventScope& scope);
+UniqueFd open_perf_event(perf_event_attr attr, const EventScope& scope, int group_leader = -1);
+
+// For a user who may profile only user space.
+Error explain_hidden_kernel(const std::string& failure);
 
 // Names the obstacle behind a failure of `open_perf_event`. `event` is the name of what was asked for.
 Error explain_open_failure(int code, const std::string& event, const EventScope& scope);

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "libevents/generic_events.h"
 #include "libutil/text.h"
 
 namespace opaline {
@@ -17,13 +18,6 @@ enum Feature {
   kEventNames = 12
 };
 enum OwnRecord { kAttr = 64, kEventType = 65, kBuildId = 67, kEventUpdate = 78, kFeature = 80 };
-
-constexpr auto kHardwareNames = std::to_array<std::string_view>(
-    {"cycles", "instructions", "cache-references", "cache-misses", "branches", "branch-misses", "bus-cycles",
-     "stalled-cycles-frontend", "stalled-cycles-backend", "ref-cycles"});
-constexpr auto kSoftwareNames = std::to_array<std::string_view>(
-    {"cpu-clock", "task-clock", "page-faults", "context-switches", "cpu-migrations", "minor-faults",
-     "major-faults", "alignment-faults", "emulation-faults", "dummy"});
 
 std::string take_string(ByteCursor& cursor) {
   return std::string(ByteCursor(cursor.take(cursor.u32())).c_string());
@@ -69,10 +63,10 @@ db::Event PerfEvent::describe() const {
   // A tracepoint's samples can each stand for another amount.
   if (attr.type == PERF_TYPE_TRACEPOINT && (attr.sample_type & PERF_SAMPLE_PERIOD) != 0) event.period = 0;
   if (!name.empty()) return event;
-  const auto& names = attr.type == PERF_TYPE_HARDWARE ? kHardwareNames : kSoftwareNames;
-  const bool is_generic = attr.type <= PERF_TYPE_SOFTWARE && attr.config < names.size();
-  event.name = is_generic ? std::string(names[static_cast<size_t>(attr.config)])
-                          : sformat("type{}-0x{:x}", attr.type, attr.config);
+  event.name = sformat("type{}-0x{:x}", attr.type, attr.config);
+  for (const GenericEvent& generic : kGenericEvents) {
+    if (generic.type == attr.type && generic.config == attr.config) event.name = generic.name;
+  }
   return event;
 }
 

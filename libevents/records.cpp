@@ -84,7 +84,8 @@ void RecordDecoder::skip_counts(ByteCursor& cursor) const {
 }
 
 void RecordDecoder::decode_sample(ByteCursor& cursor, uint16_t misc, Record& record) {
-  SampleRecord& sample = record.body.emplace<SampleRecord>(SampleRecord{.mode = mode_of(misc)});
+  SampleRecord& sample = record.body.emplace<SampleRecord>(
+      SampleRecord{.mode = mode_of(misc), .is_switch = attr_.context_switch != 0});
   if (has(PERF_SAMPLE_IDENTIFIER)) record.id = cursor.u64();
   if (has(PERF_SAMPLE_IP)) sample.ip = cursor.u64();
   decode_identity(cursor, record, true);
@@ -107,6 +108,8 @@ void RecordDecoder::decode_sample(ByteCursor& cursor, uint16_t misc, Record& rec
     sample.stack = bytes.substr(0, static_cast<size_t>(std::min(room, cursor.u64())));
     sample.stack_is_whole = sample.stack.size() < room;
   }
+  // Only perf asks for the fields that would lie between.
+  if (attr_.sample_type >> 14 == PERF_SAMPLE_CGROUP >> 14) sample.cgroup = cursor.u64();
 }
 
 void RecordDecoder::decode_other(ByteCursor& cursor, uint32_t type, uint16_t misc, Record& record) {
@@ -149,6 +152,13 @@ void RecordDecoder::decode_other(ByteCursor& cursor, uint32_t type, uint16_t mis
       break;
     case kRecordDeferredChain:
       record.body = DeferredChainRecord{cursor.u64(), take_words(cursor, cursor.u64(), chain_)};
+      break;
+    case PERF_RECORD_SWITCH:
+    case PERF_RECORD_SWITCH_CPU_WIDE:
+      record.body = SwitchRecord{(misc & kMiscSwitchOut) != 0, (misc & kMiscPreempted) != 0};
+      break;
+    case PERF_RECORD_CGROUP:
+      record.body = CgroupRecord{cursor.u64(), cursor.c_string()};
       break;
     case PERF_RECORD_THROTTLE:
       record.body = ThrottleRecord();

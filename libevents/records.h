@@ -26,6 +26,8 @@ struct SampleRecord {
   std::string_view stack{};
   bool stack_is_whole = false;  // whether the copy reached the end of the stack
   bool is_behind = false;       // the ring is filling faster than it is read
+  bool is_switch = false;       // the task is about to leave the CPU
+  uint64_t cgroup = 0;          // its id; 0 if the kernel does not say
 };
 
 struct MapRecord {
@@ -72,6 +74,16 @@ struct LostRecord {
 
 struct ThrottleRecord {};
 
+struct SwitchRecord {
+  bool is_out = false;
+  bool is_preempted = false;
+};
+
+struct CgroupRecord {
+  uint64_t id = 0;
+  std::string_view path{};
+};
+
 // Mapping and task records were lost from here on.
 struct GapRecord {};
 
@@ -98,7 +110,8 @@ struct Record {
   uint64_t id = 0;
   // `monostate` for a record of no interest, or a malformed one.
   std::variant<std::monostate, SampleRecord, MapRecord, NameRecord, ForkRecord, ExitRecord, TallyRecord,
-               LostRecord, ThrottleRecord, GapRecord, KernelCodeRecord, DeferredChainRecord>
+               LostRecord, ThrottleRecord, GapRecord, KernelCodeRecord, DeferredChainRecord, SwitchRecord,
+               CgroupRecord>
       body{};
 };
 

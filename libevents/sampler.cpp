@@ -16,9 +16,7 @@ using Role = Stream::Role;
 
 UniqueFd open_cgroup(const std::string& name) {
   if (name.empty()) return UniqueFd();
-  for (const char* const tree :
-       {"/sys/fs/cgroup/perf_event/", "/sys/fs/cgroup/unified/", "/sys/fs/cgroup/", ""}) {
-    const std::string path = tree + name;
+  for (const std::string& path : {sformat("{}/{}", cgroup_root(), name), name}) {
     if (access((path + "/cgroup.procs").c_str(), F_OK) != 0) continue;
     UniqueFd fd(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     if (!fd) throw file_error("cannot open the cgroup " + path, errno);
@@ -44,7 +42,7 @@ Sampler::Sampler(Target target, const SamplingRequest& request, size_t buffer_si
     : target_(std::move(target)),
       notify_(std::move(notify)),
       cgroup_(open_cgroup(target_.cgroup)),
-      plan_(plan_sampling(request, trial_scopes(), notify_)),
+      plan_(plan_sampling(request, trial_scopes(), target_.kind != Target::Kind::kCommand, notify_)),
       epoll_(epoll_create1(EPOLL_CLOEXEC)) {
   for (const int cpu : target_.kind == Target::Kind::kSystem ? online_cpus() : present_cpus()) {
     std::ranges::move(streams_for(cpu), std::back_inserter(streams_));
@@ -64,21 +62,26 @@ bool Sampler::is_sampled(int cpu) const {
   return target_.cpus.empty() || std::ranges::binary_search(target_.cpus, cpu);
 }
 
-// The first and the last CPU, which on a hybrid machine are of different kinds.
+bool Sampler::is_sampled(const PlannedEvent& event, int cpu) const {
+  return is_sampled(cpu) && (event.cpus.empty() || std::ranges::binary_search(event.cpus, cpu));
+}
+
 std::vector<EventScope> Sampler::trial_scopes() const {
-  const std::vector<int> present = present_cpus();
-  for (const int cpu : target_.cpus) {
-    if (std::ranges::binary_search(present, cpu)) continue;
-    throw Error(sformat("cannot sample CPU {}", cpu),
-                sformat("this machine has {}", counted(present.size(), "CPU")),
-                "correct --cpu-list; the first CPU is 0");
-  }
   std::vector<int> cpus = online_cpus();
   if (cpus.empty()) throw Error("cannot profile", "/proc is not mounted", "run 'mount -t proc proc /proc'");
   if (std::ranges::any_of(cpus, [&](int cpu) { return is_sampled(cpu); }))
     std::erase_if(cpus, [&](int cpu) { return !is_sampled(cpu); });
-  const pid_t task = target_.kind == Target::Kind::kSystem ? -1 : 0;
-  return {{task, cpus.front()}, {task, cpus.back()}};
+  std::vector<EventScope> scopes;
+  scopes.reserve(cpus.size());
+  for (const int cpu : cpus) scopes.push_back({target_.kind == Target::Kind::kSystem ? -1 : 0, cpu});
+  return scopes;
+}
+
+std::vector<EventScope> Sampler::counting_scopes() const {
+  if (target_.kind == Target::Kind::kCommand) return {EventScope()};
+  std::vector<EventScope> scopes = target_.pids.empty() ? trial_scopes() : scopes_of_processes(target_.pids);
+  for (EventScope& scope : scopes) scope.cgroup_fd = cgroup_.get();
+  return scopes;
 }
 
 perf_event_attr Sampler::for_target(perf_event_attr attr, bool from_exec) const {
@@ -90,11 +93,15 @@ perf_event_attr Sampler::for_target(perf_event_attr attr, bool from_exec) const 
 
 Sampler::Streams Sampler::streams_for(int cpu) const {
   Streams streams;
-  streams.push_back(
-      std::make_unique<Stream>(Role::kTracking, 0, cpu, for_target(tracking_attr(plan_.level), true)));
-  for (uint32_t i = 0; i < plan_.events.size() && is_sampled(cpu); ++i) {
-    streams.push_back(std::make_unique<Stream>(Role::kSamples, i, cpu,
-                                               for_target(plan_.events[i].attr, target_.samples_from_exec)));
+  perf_event_attr tracking = tracking_attr(plan_.level);
+  tracking.cgroup = plan_.has_cgroups;
+  streams.push_back(std::make_unique<Stream>(Role::kTracking, 0, cpu, for_target(tracking, true)));
+  for (uint32_t i = 0; i < plan_.events.size(); ++i) {
+    for (const auto& attr : {std::optional(plan_.events[i].attr), plan_.events[i].clock}) {
+      if (attr && is_sampled(plan_.events[i], cpu))
+        streams.push_back(
+            std::make_unique<Stream>(Role::kSamples, i, cpu, for_target(*attr, target_.samples_from_exec)));
+    }
   }
   return streams;
 }
@@ -119,7 +126,7 @@ void Sampler::open_tallies(pid_t task) {
   }
   for (const int cpu : present_cpus()) {
     for (uint32_t i = 0; i < plan_.events.size(); ++i) {
-      if (!plan_.events[i].can_tally || !is_sampled(cpu)) continue;
+      if (!plan_.events[i].can_tally || !is_sampled(plan_.events[i], cpu)) continue;
       auto stream = std::make_unique<Stream>(
           Role::kTallies, i, cpu, tally_attr(for_target(plan_.events[i].attr, target_.samples_from_exec)));
       if (add_to(*stream, task)) streams_.push_back(std::move(stream));
@@ -151,10 +158,11 @@ void Sampler::attach() {
 void Sampler::choose_ring_size(size_t buffer_size, size_t buffer_budget) {
   uint64_t sample_size = 0;
   uint64_t rate = 0;
-  for (const auto& [event, attr, can_tally] : plan_.events) {
+  for (const auto& [event, attr, can_tally, cpus, clock] : plan_.events) {
     sample_size =
         40 + ((attr.sample_type & PERF_SAMPLE_CALLCHAIN) != 0 ? 200 : 0) + uint64_t{attr.sample_stack_user};
-    rate = std::max(rate, event.frequency != 0       ? event.frequency
+    rate = std::max(rate, attr.sample_period == 1    ? 30'000
+                          : event.frequency != 0     ? event.frequency
                           : event.counts_nanoseconds ? kSecond / event.period
                                                      : 8000);
   }
@@ -224,6 +232,13 @@ void Sampler::start_sampling() {
   if (target_.kind == Target::Kind::kCommand && target_.samples_from_exec) return;
   for (const auto& stream : streams_) {
     if (stream->role() != Role::kTracking) stream->set_enabled(true);
+  }
+}
+
+void Sampler::stop_sampling() {
+  is_sampling_ = false;
+  for (const auto& stream : streams_) {
+    if (stream->role() != Role::kTracking) stream->set_enabled(false);
   }
 }
 

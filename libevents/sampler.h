@@ -34,11 +34,14 @@ class Sampler {
 
   [[nodiscard]] const SamplingPlan& plan() const { return plan_; }
   [[nodiscard]] const Target& target() const { return target_; }
+  // What counters must watch to count what is sampled.
+  [[nodiscard]] std::vector<EventScope> counting_scopes() const;
   // Readable when a ring is half full.
   [[nodiscard]] int wake_fd() const { return epoll_.get(); }
 
   void start_tracking();
   void start_sampling();
+  void stop_sampling();
   void drain(RecordSink& sink);
   // Stops sampling, and passes on all that is left.
   void finish(RecordSink& sink);
@@ -53,6 +56,7 @@ class Sampler {
   using Streams = std::vector<std::unique_ptr<Stream>>;
 
   [[nodiscard]] bool is_sampled(int cpu) const;
+  [[nodiscard]] bool is_sampled(const PlannedEvent& event, int cpu) const;
   [[nodiscard]] std::vector<EventScope> trial_scopes() const;
   [[nodiscard]] perf_event_attr for_target(perf_event_attr attr, bool from_exec) const;
   [[nodiscard]] Streams streams_for(int cpu) const;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "libevents/generic_events.h"
 #include "libimage/cpu.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
@@ -12,7 +13,7 @@
 namespace opaline {
 namespace {
 
-constexpr size_t kMostEvents = 24;
+constexpr uint64_t kDurationUnit = 1000;
 constexpr uint64_t kShortestClockPeriod = 10'000;  // the kernel silently rounds up to this
 
 class Planner {
@@ -23,20 +24,24 @@ class Planner {
     plan_.stacks = request.stacks;
   }
 
-  SamplingPlan run() {
+  SamplingPlan run(bool with_cgroups) {
     if (request_.events.size() > kMostEvents)
       throw Error("too many events", sformat("the limit is {}", kMostEvents), "record twice");
     limit_frequency();
     choose_stack_mode();
+    perf_event_attr trial = tracking_attr(plan_.level);
+    trial.sample_type |= PERF_SAMPLE_CGROUP;
+    plan_.has_cgroups =
+        with_cgroups && plan_.level >= KernelLevel::kKernelSymbols && open_perf_event(trial, scopes_.front());
     for (const EventSpec& spec : request_.events) add(spec);
     if (request_.events.empty() && try_add({.name = "cycles"}) != 0) {
       add({.name = "cpu-clock"});
       plan_.events.back().description.description += "; the default where there is no cycle counter";
     }
-    explain_hidden_kernel();
+    if (is_kernel_hidden_) notify_(explain_hidden_kernel("sampling user space only").what());
     // A tally takes a counter of its own, and hardware has few.
     const auto is_hardware = [](const PlannedEvent& event) { return event.attr.type != PERF_TYPE_SOFTWARE; };
-    if (std::ranges::count_if(plan_.events, is_hardware) > 1) {
+    if (request_.events.size() > 1 && std::ranges::count_if(plan_.events, is_hardware) > 1) {
       for (PlannedEvent& event : plan_.events) event.can_tally &= !is_hardware(event);
     }
     return std::move(plan_);
@@ -55,7 +60,14 @@ class Planner {
     }
   }
 
+  static bool is_duration(const EventSpec& spec) {
+    return equal_ignoring_case(spec.name, kOffCpuEvent) || equal_ignoring_case(spec.name, kWallEvent);
+  }
+
   void choose_stack_mode() {
+    // Without callers, all waiting would be in the scheduler.
+    if (plan_.stacks == db::StackMode::kFlat && std::ranges::any_of(request_.events, is_duration))
+      plan_.stacks = db::StackMode::kUnwound;
     if (plan_.stacks != db::StackMode::kUnwound) return;
     utsname system{};
     uname(&system);
@@ -81,83 +93,107 @@ class Planner {
     attr.sample_stack_user = request_.stack_size / 8 * 8;
   }
 
-  [[nodiscard]] PlannedEvent describe(const EventSpec& spec) const {
-    const EventCode code = resolve_event(spec);
-    if (code.is_clock() && spec.period != 0 && spec.period < kShortestClockPeriod) {
-      throw Error(sformat("cannot sample {} every {} ns", spec.name, spec.period),
-                  "the kernel's timer cannot run that fast",
-                  sformat("use a count of at least {}", kShortestClockPeriod));
-    }
-    PlannedEvent event{{.name = spec.name,
-                        .description = code.description,
-                        .period = spec.period,
-                        .unit_mask = parse_integer(spec.unit_mask).value_or(0),
-                        .counts_nanoseconds = code.is_clock(),
-                        .kernel = spec.kernel,
-                        .user = spec.user},
-                       code.attr,
-                       // A clock counts on in the modes that it does not sample.
-                       !code.is_clock() || (spec.kernel && spec.user)};
-    db::Event& description = event.description;
-    if (!spec.unit_mask.empty() && !parse_integer(spec.unit_mask)) description.name += ":" + spec.unit_mask;
-    if (spec.period == 0) {
-      description.frequency = frequency_;
-      description.requested_frequency = request_.frequency;
-      if (code.is_clock()) description.period = kSecond / frequency_;
-    }
-    perf_event_attr& attr = event.attr;
-    attr.freq = description.period == 0;
-    attr.sample_period = description.period == 0 ? frequency_ : description.period;
-    attr.sample_type = PERF_SAMPLE_IP | (description.period == 0 ? uint64_t{PERF_SAMPLE_PERIOD} : 0);
-    attr.exclude_kernel = attr.exclude_hv = !spec.kernel;
-    attr.exclude_user = !spec.user;
-    attr.exclude_guest = attr.exclude_host = 0;  // many PMUs refuse either
+  [[nodiscard]] perf_event_attr sampling_attr(perf_event_attr attr, uint64_t period) const {
+    attr.freq = period == 0;
+    attr.sample_period = period == 0 ? frequency_ : period;
+    attr.sample_type = PERF_SAMPLE_IP | (period == 0 ? uint64_t{PERF_SAMPLE_PERIOD} : 0) |
+                       (plan_.has_cgroups ? uint64_t{PERF_SAMPLE_CGROUP} : 0);
+    attr.exclude_idle = !request_.keeps_idle && attr.type == PERF_TYPE_SOFTWARE;  // most PMUs refuse it
     apply_common_settings(attr, plan_.level);
     ask_for_stacks(attr);
+    return attr;
+  }
+
+  [[nodiscard]] uint64_t clock_period(const EventSpec& spec) const {
+    if (spec.period == 0 || spec.period >= kShortestClockPeriod)
+      return spec.period == 0 ? kSecond / frequency_ : spec.period;
+    throw Error(sformat("cannot sample {} every {} ns", spec.name, spec.period),
+                "the kernel's timer cannot run that fast",
+                sformat("use a count of at least {}", kShortestClockPeriod));
+  }
+
+  [[nodiscard]] PlannedEvent describe_duration(const EventSpec& spec, const EventCode& code) const {
+    if (!spec.kernel || !spec.user)
+      throw Error("cannot sample " + spec.text, "a wait has no mode", "leave out KERNEL, USER, :u and :k");
+    PlannedEvent event{{.name = to_lower(spec.name),
+                        .description = code.description,
+                        .period = spec.period == 0 ? kDurationUnit : spec.period,
+                        .counts_nanoseconds = true,
+                        .is_duration = true},
+                       sampling_attr(code.attr, 1)};
+    event.attr.context_switch = 1;
+    if (event.description.name == kWallEvent)
+      event.clock = sampling_attr(resolve_event({.name = "cpu-clock"}).front().attr, clock_period(spec));
     return event;
   }
 
-  [[nodiscard]] int try_open(const perf_event_attr& attr) const {
-    for (const EventScope& scope : scopes_) {
-      if (!open_perf_event(attr, scope)) return errno;
-    }
+  [[nodiscard]] PlannedEvent describe(const EventSpec& spec, const EventCode& code) const {
+    if (is_duration(spec)) return describe_duration(spec, code);
+    // Tracepoints come in bursts, to which the kernel fits a frequency badly.
+    const uint64_t period = code.is_clock()                                              ? clock_period(spec)
+                            : spec.period == 0 && code.attr.type == PERF_TYPE_TRACEPOINT ? 1
+                                                                                         : spec.period;
+    const bool by_frequency = spec.period == 0 && period != 1;
+    const auto number = parse_integer(spec.unit_mask);
+    return {{.name = number ? spec.name : spec.full_name(),
+             .description = code.description,
+             .period = period,
+             .frequency = by_frequency ? frequency_ : 0,
+             .requested_frequency = by_frequency ? request_.frequency : 0,
+             .unit_mask = number.value_or(0),
+             .counts_nanoseconds = code.is_clock(),
+             .kernel = code.attr.exclude_kernel == 0,
+             .user = code.attr.exclude_user == 0,
+             .core_type = code.core_type},
+            sampling_attr(code.attr, period),
+            // A clock counts on in the modes that it does not sample.
+            period != 1 && (!code.is_clock() || (spec.kernel && spec.user)),
+            code.cpus};
+  }
+
+  // Both return an `errno` value.
+  int try_open(PlannedEvent& event, const EventCode& code, const EventScope& scope) {
+    if (open_perf_event(event.attr, scope)) return 0;
+    const int refusal = errno;
+    if (refusal != EACCES && refusal != EPERM) return refusal;
+    if (code.happens_in_kernel() || !event.description.user)
+      throw explain_hidden_kernel(
+          sformat("cannot sample {} in the kernel, where it happens", event.description.name));
+    if (!event.description.kernel) return refusal;
+    event.attr.exclude_kernel = event.attr.exclude_hv = event.attr.exclude_callchain_kernel = 1;
+    event.description.kernel = false;
+    if (!open_perf_event(event.attr, scope)) return errno;
+    is_kernel_hidden_ = true;
     return 0;
   }
 
-  // Returns an `errno` value.
   int try_add(const EventSpec& spec) {
-    PlannedEvent event = describe(spec);
-    int code = try_open(event.attr);
-    if ((code == EACCES || code == EPERM) && spec.kernel && spec.user) {
-      event.attr.exclude_kernel = event.attr.exclude_hv = event.attr.exclude_callchain_kernel = 1;
-      event.description.kernel = false;
-      code = try_open(event.attr);
-      is_kernel_hidden_ |= code == 0;
+    const std::vector<EventCode> codes = resolve_event(spec);
+    std::vector<PlannedEvent> events;
+    for (const EventCode& code : codes) {
+      const auto scope =
+          std::ranges::find_if(scopes_, [&](const EventScope& one) { return code.covers(one.cpu); });
+      if (scope == scopes_.end()) continue;
+      if (const int refusal = try_open(events.emplace_back(describe(spec, code)), code, *scope); refusal != 0)
+        return refusal;
     }
-    if (code == 0) plan_.events.push_back(std::move(event));
-    return code;
+    if (events.empty()) return ENODEV;
+    if (const std::string notice = describe_uncovered(spec, codes); !notice.empty()) notify_(notice);
+    move_to_end(plan_.events, std::move(events));
+    return 0;
   }
 
   void add(const EventSpec& spec) {
-    const int code = try_add(spec);
-    if (code == EACCES && !spec.user)
-      throw Error("cannot sample the kernel", paranoid_cause(), kKernelRemedy);
-    if (code != 0) throw explain_open_failure(code, spec.name, scopes_.front());
+    const int refusal = try_add(spec);
+    if (refusal == EINVAL && is_duration(spec))
+      throw Error("cannot sample " + spec.name, "this kernel does not report context switches",
+                  "use Linux 4.3 or later");
+    if (refusal != 0)
+      throw explain_open_failure(refusal, spec.text.empty() ? spec.name : spec.text, scopes_.front());
     if (std::ranges::count(plan_.events, plan_.events.back().description, &PlannedEvent::description) > 1) {
       throw Error("cannot sample " + spec.name, "it is given twice", "give each event once");
     }
   }
-
-  void explain_hidden_kernel() const {
-    if (is_kernel_hidden_)
-      notify_(
-          sformat("sampling user space only: {}; for the kernel too, {}", paranoid_cause(), kKernelRemedy));
-  }
-
-  static std::string paranoid_cause() {
-    return "kernel.perf_event_paranoid is " + read_setting("/proc/sys/kernel/perf_event_paranoid");
-  }
-  static constexpr const char* kKernelRemedy = "run as root or set it to 1";
 
   const SamplingRequest& request_;
   const std::vector<EventScope>& scopes_;
@@ -171,8 +207,8 @@ class Planner {
 }  // namespace
 
 SamplingPlan plan_sampling(const SamplingRequest& request, const std::vector<EventScope>& scopes,
-                           const Notify& notify) {
-  return Planner(request, scopes, notify).run();
+                           bool with_cgroups, const Notify& notify) {
+  return Planner(request, scopes, notify).run(with_cgroups);
 }
 
 }  // namespace opaline

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "libdb/model.h"
-#include "libevents/event_spec.h"
+#include "libevents/event_code.h"
 #include "libevents/perf_event.h"
 #include "libutil/program.h"
 
@@ -19,23 +19,27 @@ struct SamplingRequest {
   uint64_t frequency = kDefaultFrequency;
   db::StackMode stacks = db::StackMode::kFlat;
   uint32_t stack_size = kDefaultStackSize;
+  bool keeps_idle = true;
 };
 
 struct PlannedEvent {
   db::Event description;
   perf_event_attr attr{};
-  bool can_tally = false;  // whether a task's count says how many samples it should have had
+  bool can_tally = false;                  // whether a task's count says how many samples it should have had
+  std::vector<int> cpus{};                 // none for all
+  std::optional<perf_event_attr> clock{};  // for the running part of `wall`
 };
 
 struct SamplingPlan {
   KernelLevel level = KernelLevel::kBase;
   db::StackMode stacks = db::StackMode::kFlat;
+  bool has_cgroups = false;  // whether samples say their cgroup
   std::vector<PlannedEvent> events;
 };
 
-// Tries each event in `scopes`, of which there is at least one. Tells of each fallback through `notify`, and
-// throws Error where there is none.
+// Tries each event in one of `scopes`, which are those of the CPUs to sample. Tells of each fallback through
+// `notify`, and throws Error where there is none.
 SamplingPlan plan_sampling(const SamplingRequest& request, const std::vector<EventScope>& scopes,
-                           const Notify& notify);
+                           bool with_cgroups, const Notify& notify);
 
 }  // namespace opaline

@@ -237,4 +237,8 @@ bool is_build_id(std::string_view identity) {
   return identity.size() > 2 && identity.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
+std::string build_id_path(std::string_view id) {
+  return sformat(".build-id/{}/{}", id.substr(0, 2), id.substr(2));
+}
+
 }  // namespace opaline

@@ -94,5 +94,7 @@ class ElfFile {
 std::string build_id_in_notes(std::string_view notes, std::endian order, uint64_t alignment = 4);
 
 bool is_build_id(std::string_view identity);
+// ".build-id/ab/cdef", as in a tree of debug files.
+std::string build_id_path(std::string_view id);
 
 }  // namespace opaline

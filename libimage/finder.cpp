@@ -147,8 +147,7 @@ class ImageFinder::Search {
 
   void try_build_id(const std::string& directory) {
     const std::string& id = identity_;
-    if (is_build_id(id))
-      try_place(sformat("{}/.build-id/{}/{}.debug", directory, id.substr(0, 2), id.substr(2)));
+    if (is_build_id(id)) try_place(sformat("{}/{}.debug", directory, build_id_path(id)));
   }
 
   void try_debug_link() {

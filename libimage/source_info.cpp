@@ -154,8 +154,7 @@ void SourceInfo::attach_shared_dwarf(std::span<const std::string> roots) {
                                          sformat("{}/{}", beside, base_name(name))};
   for (const std::string& root : roots) {
     candidates.push_back(root + name);
-    candidates.push_back(
-        sformat("{}/usr/lib/debug/.build-id/{}/{}.debug", root, id.substr(0, 2), id.substr(2)));
+    candidates.push_back(sformat("{}/usr/lib/debug/{}.debug", root, build_id_path(id)));
   }
   for (const std::string& path : candidates) {
     shared_file_ = ElfFile::open(path);

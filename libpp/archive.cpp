@@ -83,7 +83,7 @@ class ArchiveList {
     if (sources_.contains(real_path(file.path()))) return;
     const std::string& id = file.identity();
     if (is_build_id(id) && !file.has_code())
-      return add(file.path(), sformat("/usr/lib/debug/.build-id/{}/{}.debug", id.substr(0, 2), id.substr(2)));
+      return add(file.path(), sformat("/usr/lib/debug/{}.debug", build_id_path(id)));
     add(file.path(), sformat("{}/{}/{}", kArchiveSpares, entries_.size(), base_name(file.path())));
   }
 

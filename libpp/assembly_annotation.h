@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "libpp/output.h"
 #include "libpp/report.h"
+#include "libutil/output.h"
 
 namespace opaline {
 

@@ -36,12 +36,6 @@ Binaries::Binaries(const Profile& profile, const BinaryOptions& options, const N
   }
 }
 
-bool Binaries::can_have_file(uint32_t image) const {
-  const db::ImageKind kind = profile_.images[image].kind;
-  return kind == db::ImageKind::kFile || kind == db::ImageKind::kKernel || kind == db::ImageKind::kModule ||
-         kind == db::ImageKind::kVdso;
-}
-
 const SearchResult& Binaries::search(uint32_t image) {
   if (!entries_[image]) {
     entries_[image] = std::make_unique<Entry>();

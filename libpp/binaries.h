@@ -27,7 +27,7 @@ class Binaries {
   Binaries(const Profile& profile, const BinaryOptions& options, const Notify& notify);
 
   // Whether an image is of a kind that has a file.
-  [[nodiscard]] bool can_have_file(uint32_t image) const;
+  [[nodiscard]] bool can_have_file(uint32_t image) const { return profile_.images[image].can_have_file(); }
   const SearchResult& search(uint32_t image);
   SourceInfo& source_info(uint32_t image);
 

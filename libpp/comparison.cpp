@@ -2,39 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
-#include <tuple>
 
 #include "libpp/symbol_layout.h"
 #include "libpp/text_format.h"
-#include "libutil/error.h"
 
 namespace opaline {
 namespace {
 
-// A function's samples in each profile. `row` is that of `owner`: the current one, if it has the function.
-struct Change {
-  Report* owner = nullptr;
-  SymbolRow row;
-  Amounts before;
-  Amounts after;
-};
-
 class Comparison {
  public:
-  Comparison(Report& baseline, Report& current) : baseline_(baseline), current_(current) {
-    const auto event_names = [](const Report& report) {
-      std::vector<std::string> names;
-      for (const SampleClass& column : report.grouping.classes())
-        names.push_back(report.profile.events[column.event].run.event.name);
-      return names;
-    };
-    if (baseline.totals.size() != current.totals.size() ||
-        (current.totals.size() > 1 && event_names(baseline) != event_names(current))) {
-      throw Error("cannot compare", "the two profiles have different columns",
-                  "use event:NAME, or --merge=tgid,cpu");
-    }
-  }
+  Comparison(Report& baseline, Report& current) : baseline_(baseline), current_(current) {}
 
   // By how many percent of itself a share has changed; nullopt where one side has none.
   [[nodiscard]] std::optional<double> difference(const Change& change, size_t column) const {
@@ -44,33 +21,18 @@ class Comparison {
     return before == 0 || after == 0 ? std::nullopt : std::optional(100 * (after - before) / before);
   }
 
-  [[nodiscard]] std::vector<Change> list() const {
-    std::map<std::tuple<std::string, std::string, std::string>, Change> by_name;
-    for (Report* const report : {&baseline_, &current_}) {
-      for (SymbolRow& row : count_symbols(*report)) {
-        const Function& function = report->functions()[row.key.function];
-        Change& change =
-            by_name[{report->application_name(row.key.application),
-                     report->file_name(report->profile.images[function.image].path), function.symbol}];
-        if (change.owner == nullptr) change.before = change.after = report->no_amounts();
-        Amounts& amounts = report == &baseline_ ? change.before : change.after;
-        add_to(amounts, row.amounts);
-        change.owner = report;
-        change.row = {row.key, amounts};
+  // Keeps those that reach the threshold, in order.
+  void arrange(std::vector<Change>& changes) const {
+    std::erase_if(changes, [&](const Change& change) {
+      for (size_t i = 0; i < change.after.size(); ++i) {
+        if (std::abs(difference(change, i).value_or(100)) >= current_.options.threshold) return false;
       }
-    }
-    std::vector<Change> changes;
-    for (auto& [name, change] : by_name) {
-      bool is_large = false;
-      for (size_t i = 0; i < change.after.size(); ++i)
-        is_large |= std::abs(difference(change, i).value_or(100)) >= current_.options.threshold;
-      if (is_large) changes.push_back(std::move(change));
-    }
+      return true;
+    });
     const SymbolOrder order(current_);
     std::ranges::stable_sort(changes, [&](const Change& a, const Change& b) {
       return order.is_before({*a.owner, a.row}, {*b.owner, b.row});
     });
-    return changes;
   }
 
  private:
@@ -83,11 +45,19 @@ std::string format_difference(double value) {
   return std::abs(value) <= 0.001 ? sformat("{:+8.1e}", value) : sformat("{:+8.4f}", value);
 }
 
+// On a terminal, a change that is beyond noise says so.
+std::string remark_on(const Change& change, const Terminal& terminal) {
+  const Verdict& verdict = change.verdicts.front();
+  if (!terminal.has_bars || !verdict.is_real) return {};
+  return terminal.paint(verdict.percent ? sformat("  [cost {:+.1f}%]", *verdict.percent) : "  [new]",
+                        verdict.excess > 0 ? Terminal::Colour::kRed : Terminal::Colour::kGreen);
+}
+
 }  // namespace
 
-void write_comparison_text(Report& baseline, Report& current, Output& out) {
+void write_comparison_text(Report& baseline, Report& current, std::vector<Change> changes, Output& out) {
   const Comparison comparison(baseline, current);
-  const std::vector<Change> changes = comparison.list();
+  comparison.arrange(changes);
   write_preamble(current, out);
   SymbolColumns columns{.difference = true};
   for (const Change& change : changes) columns.make_room_for(*change.owner, change.row.key);
@@ -103,13 +73,16 @@ void write_comparison_text(Report& baseline, Report& current, Output& out) {
                             : change.after[i].samples == 0 ? "---"
                                                            : "+++");
     }
-    (change.owner == &current ? new_layout : old_layout).write_change(change.row, differences);
+    (change.owner == &current ? new_layout : old_layout)
+        .write_change(change.row, differences, remark_on(change, current.options.terminal));
   }
 }
 
-void write_comparison_table(Report& baseline, Report& current, TableWriter& table) {
+void write_comparison_table(Report& baseline, Report& current, std::vector<Change> changes,
+                            TableWriter& table) {
   const Comparison comparison(baseline, current);
-  for (const Change& change : comparison.list()) {
+  comparison.arrange(changes);
+  for (const Change& change : changes) {
     Report& owner = *change.owner;
     for (size_t i = 0; i < change.after.size(); ++i) {
       const auto difference = comparison.difference(change, i);
@@ -121,7 +94,9 @@ void write_comparison_table(Report& baseline, Report& current, TableWriter& tabl
                  {"baseline_percent", percent(change.before[i], baseline.totals[i])},
                  {"samples", change.after[i].samples},
                  {"percent", percent(change.after[i], current.totals[i])},
-                 {"difference", difference ? Cell(*difference) : Cell()}});
+                 {"difference", difference ? Cell(*difference) : Cell()},
+                 {"cost_change", change.verdicts[i].percent ? Cell(*change.verdicts[i].percent) : Cell()},
+                 {"significant", uint64_t{change.verdicts[i].is_real}}});
     }
   }
   table.finish();

@@ -1,13 +1,13 @@
-// The comparison `{ A } { B }`. Functions are matched by name, so it works across a rebuild.
+// The comparison `{ A } { B }` as a list.
 #pragma once
 
-#include "libpp/output.h"
-#include "libpp/symbol_list.h"
+#include "libpp/changes.h"
 #include "libpp/table.h"
 
 namespace opaline {
 
-void write_comparison_text(Report& baseline, Report& current, Output& out);
-void write_comparison_table(Report& baseline, Report& current, TableWriter& table);
+void write_comparison_text(Report& baseline, Report& current, std::vector<Change> changes, Output& out);
+void write_comparison_table(Report& baseline, Report& current, std::vector<Change> changes,
+                            TableWriter& table);
 
 }  // namespace opaline

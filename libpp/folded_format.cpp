@@ -1,7 +1,6 @@
 #include "libpp/folded_format.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "libpp/stack_tree.h"
 
@@ -25,18 +24,7 @@ void write_folded(Report& report, Output& out) {
   };
   const StackTree tree(report, root_label, function_labels);
 
-  // Where periods vary, samples are shared out by weight, and still add up to their number.
-  const db::Amount whole = sum_of(report.totals);
-  db::Amount passed;
-  uint64_t printed = 0;
-  const auto count_for = [&](const db::Amount& amount) {
-    passed += amount;
-    const auto due = whole.weight == 0
-                         ? passed.samples
-                         : static_cast<uint64_t>(std::llround(percent(passed, whole) / 100 *
-                                                              static_cast<double>(whole.samples)));
-    return due - std::exchange(printed, due);
-  };
+  SampleSharer sharer(sum_of(report.totals));
   std::string stack;
   std::vector<size_t> lengths = {0};
   tree.walk([&](uint32_t a, uint32_t b) { return names[tree[a].frame] < names[tree[b].frame]; },
@@ -44,7 +32,7 @@ void write_folded(Report& report, Output& out) {
               lengths.resize(depth + 1);
               stack.resize(lengths.back());
               lengths.push_back(stack.append(depth == 0 ? "" : ";").append(names[tree[node].frame]).size());
-              if (const uint64_t count = tree.self(node).samples == 0 ? 0 : count_for(tree.self(node));
+              if (const uint64_t count = tree.self(node).samples == 0 ? 0 : sharer.take(tree.self(node));
                   count != 0) {
                 out.write(stack);
                 out.print(" {}\n", count);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "libpp/output.h"
 #include "libpp/report.h"
+#include "libutil/output.h"
 
 namespace opaline {
 

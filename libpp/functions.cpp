@@ -15,7 +15,9 @@ Functions::Functions(const Profile& profile, Binaries& binaries, const NamingOpt
                      const Notify& notify)
     : profile_(profile), binaries_(binaries), options_(options), places_(profile.frames.size()) {
   const auto uses = frames_in_use();
+  Progress progress(Progress::Audience::kTerminal);
   for (uint32_t image = 0; image < uses.size(); ++image) {
+    progress("named", image, uses.size(), "images");
     if (!uses[image].empty()) name_frames(image, uses[image]);
   }
   names_.resize(functions_.size());
@@ -56,7 +58,8 @@ void Functions::name_frames(uint32_t image, const std::vector<Use>& uses) {
     inlined = binaries_.source_info(image).inlined_at(offsets);
   }
   // Generated code is named address by address.
-  const bool has_extent = profile_.images[image].kind != db::ImageKind::kAnonymous;
+  const bool has_extent = profile_.images[image].kind != db::ImageKind::kAnonymous &&
+                          profile_.images[image].kind != db::ImageKind::kNamesOnly;
   const NamedRange* last_range = nullptr;
   uint32_t function = db::kNone;
   for (size_t i = 0; i < uses.size(); ++i) {
@@ -107,7 +110,7 @@ void Functions::explain_gaps(const Notify& notify) {
     if (matters(tallies[image].nameless)) {
       notify(sformat("no names for {} in {}: {}", counted(tallies[image].nameless, "sample"),
                      description.path, binaries_.explain_lack(image, "symbols for them")));
-    } else if ((options_.lines || options_.inlined) && matters(tallies[image].samples) &&
+    } else if (options_.explain_lines && matters(tallies[image].samples) &&
                !binaries_.source_info(image).has_dwarf()) {
       notify(sformat("no source information for {}: {}", description.path,
                      binaries_.explain_lack(image, "usable DWARF")));

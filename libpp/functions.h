@@ -27,7 +27,8 @@ struct NamingOptions {
   bool callers = false;  // whether callers' frames need names too
   bool inlined = false;
   bool lines = false;
-  bool explain_all = false;  // otherwise only what concerns many samples
+  bool explain_lines = false;  // whether missing DWARF is worth a notice
+  bool explain_all = false;    // otherwise only what concerns many samples
 };
 
 // Says which functions a profile's frames lie in, and how they are shown. Names come from the session, and

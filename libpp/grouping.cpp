@@ -26,7 +26,10 @@ Grouping::Grouping(const Profile& profile, const Merging& merging) : profile_(pr
   for (const ProfileEvent& entry : profile.events) {
     const auto first_alike = std::ranges::find_if(profile.events, [&](const ProfileEvent& other) {
       const db::Event& event = entry.run.event;
-      return &other == &entry ||
+      db::Event on_this_core = other.run.event;
+      on_this_core.core_type = event.core_type;
+      on_this_core.description = event.description;
+      return on_this_core == event ||
              (merging.unit_mask && other.run.event.name == event.name &&
               other.run.event.period == event.period && other.run.event.unit_mask != event.unit_mask);
     });

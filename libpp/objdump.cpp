@@ -43,10 +43,7 @@ bool try_program(std::vector<std::string> words, const std::function<void(std::s
                  std::string& complaint) {
   std::vector<char*> arguments(words.size() + 1);
   for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw file_error("cannot run objdump", errno);
-  UniqueFd from_child(ends[0]);
-  UniqueFd to_parent(ends[1]);
+  auto [from_child, to_parent] = make_pipe();
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   for (const int fd : {STDOUT_FILENO, STDERR_FILENO})

@@ -6,18 +6,19 @@
 #include "libdb/writer.h"
 #include "libpp/oprofile_file.h"
 #include "libpp/oprofile_session.h"
-#include "libpp/output.h"
 #include "libutil/error.h"
+#include "libutil/output.h"
 
 namespace opaline {
 namespace {
 
 void add_names(db::Tables& tables, ImageFinder& finder) {
+  const auto offsets = tables.offsets_by_image();
   for (uint32_t image = 0; image < tables.images.size(); ++image) {
     const ImageFiles files = finder.find(tables.images[image]).files;
     if (!files.debug) continue;
     tables.images[image].segments = files.segments;
-    for (NamedRange& function : files.functions_at(tables.offsets_in(image))) {
+    for (NamedRange& function : files.functions_at(offsets[image])) {
       tables.symbols.push_back({image, function.start, function.size, std::move(function.name)});
     }
   }

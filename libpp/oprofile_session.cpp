@@ -172,7 +172,7 @@ class ProfileReader {
       if (description.kind == db::ImageKind::kGenerated)
         functions = read_jit_object(directory_ + description.path);
       if (description.path == db::kKernelImage && kernel_symbols_)
-        functions = kernel_symbols_->functions_from(kernel_origin_, "", tables.offsets_in(image));
+        functions = kernel_symbols_->functions_from(kernel_origin_, "", tables.offsets_by_image()[image]);
       for (NamedRange& function : functions)
         tables.symbols.push_back({image, function.start, function.size, std::move(function.name)});
     }

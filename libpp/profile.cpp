@@ -1,16 +1,19 @@
 #include "libpp/profile.h"
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 #include "libdb/describe.h"
+#include "libutil/clock.h"
 #include "libutil/text.h"
 
 namespace opaline {
 
 uint32_t Profile::add_event(const db::Run& run) {
   const auto key = [](const db::Event& event) {
-    return std::tie(event.name, event.period, event.frequency, event.unit_mask, event.kernel, event.user);
+    return std::tie(event.name, event.period, event.frequency, event.unit_mask, event.kernel, event.user,
+                    event.core_type);
   };
   for (uint32_t i = 0; i < events.size(); ++i) {
     db::Run& known = events[i].run;
@@ -39,6 +42,24 @@ uint32_t Profile::add_image(db::Image image) {
   return entry->second;
 }
 
+void Interval::add(const Interval& other) {
+  period.include(other.period);
+  for (const auto& [counter, value] : other.counters)
+    counters[counter] = db::add_count(counters[counter], value);
+}
+
+uint32_t Profile::add_interval(int64_t step, const Interval& interval) {
+  const uint32_t id = steps_.intern(step);
+  id == intervals.size() ? intervals.push_back(interval) : intervals[id].add(interval);
+  return id;
+}
+
+db::Period Profile::period() const {
+  db::Period whole{INT64_MAX, INT64_MIN};
+  for (const Interval& interval : intervals) whole.include(interval.period);
+  return whole;
+}
+
 void Profile::add_segment(db::Segment segment) {
   db::Tables& tables = segment.total.tables;
   std::vector<uint32_t> image_ids;
@@ -64,12 +85,23 @@ void Profile::add_segment(db::Segment segment) {
     (has_arcs ? arcs : rows)
         .push_back({event, thread_ids[key.thread], key.cpu, first_node + key.node, amount});
   }
+  size_t row = rows.size() - (has_arcs ? 0 : segment.total.counts.size());
+  const size_t first_row = row;
+  for (const db::Stretch& stretch : has_arcs ? std::span<db::Stretch>() : segment.stretches) {
+    Interval interval{stretch.period};
+    for (size_t i = 0; i < stretch.counters.size(); ++i)
+      interval.counters[counters.intern(segment.run.counters[i])] = stretch.counters[i];
+    for (const uint32_t id = add_interval(stretch.step, interval); row < first_row + stretch.counts_end;
+         ++row)
+      rows[row].interval = id;
+  }
   if (!has_arcs) events[event].samples += segment.total.samples();
   events[event].statistics += segment.total.statistics;
   for (std::string& note : segment.total.notes) add_notice(std::move(note));
 }
 
 void Profile::add_outcome(const db::RunOutcome& outcome) {
+  if (!outcome.is_selected) return;
   const std::string& event = outcome.run.event.name;
   events[add_event(outcome.run)].missing_samples += outcome.missing_samples;
   is_complete &= outcome.ended && outcome.missing_slices == 0;
@@ -108,15 +140,49 @@ std::vector<uint32_t> Profile::frames_in_use(bool with_callers) const {
   return used;
 }
 
-void Profile::finish() {
-  for (std::vector<NamedRange>& ranges : symbols) {
-    // Of those at one place, the last one stored holds.
-    std::ranges::reverse(ranges);
-    std::ranges::stable_sort(ranges, {}, &NamedRange::start);
-    const auto is_older = [](const NamedRange& a, const NamedRange& b) { return a.start == b.start; };
-    ranges.erase(std::unique(ranges.begin(), ranges.end(), is_older), ranges.end());
-    std::erase_if(ranges, [](const NamedRange& range) { return range.name.empty(); });
+void settle_symbols(std::vector<NamedRange>& symbols) {
+  // Of those at one place, the last one stored holds.
+  std::ranges::reverse(symbols);
+  std::ranges::stable_sort(symbols, {}, &NamedRange::start);
+  const auto is_older = [](const NamedRange& a, const NamedRange& b) { return a.start == b.start; };
+  symbols.erase(std::unique(symbols.begin(), symbols.end(), is_older), symbols.end());
+  std::erase_if(symbols, [](const NamedRange& range) { return range.name.empty(); });
+}
+
+double seconds_per_sample(const db::Event& event) {
+  if (event.counts_nanoseconds && event.period != 0) return to_seconds(static_cast<int64_t>(event.period));
+  const std::string name = to_lower(event.name);
+  const bool is_steady =
+      event.counts_nanoseconds || name.find("cycles") != std::string::npos || name.starts_with("cpu_clk");
+  return is_steady && event.frequency != 0 ? 1 / static_cast<double>(event.frequency) : 0;
+}
+
+uint64_t SampleSharer::take(const db::Amount& amount) {
+  passed_ += amount;
+  const auto due = whole_.weight == 0
+                       ? passed_.samples
+                       : static_cast<uint64_t>(std::llround(percent(passed_, whole_) / 100 *
+                                                            static_cast<double>(whole_.samples)));
+  return due - std::exchange(given_, due);
+}
+
+void Profile::sort_intervals() {
+  if (std::ranges::is_sorted(steps_.values())) return;
+  std::vector<int64_t> steps = steps_.values();
+  std::ranges::sort(steps);
+  const Interner<int64_t> old_steps = std::exchange(steps_, {});
+  const std::vector<Interval> old_intervals = std::exchange(intervals, {});
+  std::vector<uint32_t> ids(steps.size());
+  for (const int64_t step : steps) {
+    const uint32_t old = old_steps.find(step).value_or(0);
+    ids[old] = add_interval(step, old_intervals[old]);
   }
+  for (Row& row : rows) row.interval = row.interval == db::kNone ? db::kNone : ids[row.interval];
+}
+
+void Profile::finish() {
+  std::ranges::for_each(symbols, settle_symbols);
+  sort_intervals();
   for (const ProfileEvent& event : events) {
     for (std::string& loss : db::describe_losses(event.run.event, event.statistics, event.samples))
       add_notice(std::move(loss));

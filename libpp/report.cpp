@@ -100,9 +100,8 @@ void Report::explain_markers(const Notify& notify) const {
                 is_kernel_hidden ? ", and of time in the kernel, which this user could not sample" : ""));
   }
   if (overflowed != 0) {
-    notify(sformat(
-        "{} count as {}, since the collector had no room for their details; raise operf's --max-memory",
-        counted(overflowed, "sample"), db::kMemoryLimitImage));
+    notify(sformat("{} count as {}, since the collector had no room for their details; raise --max-memory",
+                   counted(overflowed, "sample"), db::kMemoryLimitImage));
   }
 }
 

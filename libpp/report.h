@@ -5,6 +5,7 @@
 
 #include "libpp/functions.h"
 #include "libpp/grouping.h"
+#include "libpp/terminal.h"
 
 namespace opaline {
 
@@ -28,6 +29,7 @@ struct ReportOptions {
   bool global_percent = false;
   bool long_filenames = false;
   bool header = true;
+  Terminal terminal;
 };
 
 // A selected profile with its names and columns: what every view and format starts from.

@@ -4,7 +4,9 @@
 #include <cerrno>
 
 #include "libpp/archive.h"
+#include "libpp/calendar.h"
 #include "libpp/oprofile_session.h"
+#include "libutil/clock.h"
 #include "libutil/error.h"
 #include "libutil/file.h"
 #include "libutil/text.h"
@@ -33,7 +35,74 @@ std::string find_profile(const std::string& session_directory, const std::string
               names->empty() ? "record one with operf" : "choose with session:NAME");
 }
 
+std::vector<std::string> find_profiles(const std::string& session_directory,
+                                       const Specification& specification) {
+  std::vector<std::string> directories;
+  for (const std::string& name :
+       specification.sessions.empty() ? Specification::List{"current"} : specification.sessions) {
+    if (std::ranges::count(specification.excluded_sessions, name) != 0) continue;
+    const std::string directory = find_profile(session_directory, name);
+    if (!is_directory(directory)) throw file_error("cannot read " + directory, ENOENT);
+    if (std::ranges::count(directories, directory) == 0) directories.push_back(directory);
+  }
+  if (directories.empty()) throw Error("no samples selected", "session-exclude: leaves no profile");
+  return directories;
+}
+
+// A board whose clock was never set, or is ahead, has its own idea of now.
+int64_t now_for(const db::Extent& extent) {
+  const bool has_slices = extent.period.begin <= extent.period.end;
+  return has_slices && extent.period.end < db::kEarliestSetClock ? extent.period.end
+                                                                 : std::max(wall_now(), extent.period.end);
+}
+
+db::TimeSelection select_time(const SessionRequest& request, const Specification& specification,
+                              const db::Extent& extent) {
+  db::Period period = specification.period(now_for(extent));
+  if (request.latest != 0 && extent.period.begin <= extent.period.end)
+    period.begin = extent.period.end - request.latest;
+  return {period, request.resolution.step_for({std::max(period.begin, extent.period.begin),
+                                               std::min(period.end, extent.period.end)})};
+}
+
+void explain_time(Profile& profile, const db::Extent& extent, const db::Period& wanted) {
+  if (extent.complete_from && *extent.complete_from > wanted.begin)
+    profile.add_notice(
+        sformat("older samples were dropped to keep within --max-size; the profile is complete from {}",
+                format_time(*extent.complete_from)));
+  if (wanted == db::Period()) return;
+  if (extent.samples_without_clock != 0) {
+    profile.add_notice(
+        extent.period.end < db::kEarliestSetClock
+            ? "the machine's clock was not set, so times such as 10m go back from the newest sample"
+            : sformat("{} are from a boot whose clock was never set, and count as from 1970",
+                      counted(extent.samples_without_clock, "sample")));
+  }
+  const db::Period found = profile.period();
+  if (found.begin + 10 * kSecond < wanted.begin || found.end - 10 * kSecond > wanted.end)
+    profile.add_notice(
+        sformat("the samples are {}, since that time is stored no more finely", format_period(found)));
+}
+
+Error explain_emptiness(const Profile& profile, const db::Extent& extent, const db::Period& wanted) {
+  const std::string failure = "no samples in " + join(profile.directories, ", ");
+  if (wanted != db::Period() && extent.period.begin <= extent.period.end)
+    return {"no samples " + format_period(wanted), "the profile is " + format_period(extent.period),
+            "choose a period in which it sampled; --timeline shows them"};
+  if (!profile.is_complete)
+    return {failure, "none had been flushed", "if it is still recording, try again in a moment"};
+  if (profile.events.empty())
+    return {failure, profile.notices.empty() ? "it is empty" : "there is no readable database",
+            "record again or, after a reset, run 'opcontrol --dump'"};
+  return {failure, "the run was too short, or too idle, for the rate",
+          "run for longer, or raise --frequency"};
+}
+
 }  // namespace
+
+int64_t Resolution::step_for(const db::Period& period) const {
+  return step != 0 || steps == 0 ? step : round_step(period, steps);
+}
 
 std::string default_session_directory() {
   return is_directory("oprofile_data") || !is_directory("/var/lib/oprofile")
@@ -51,38 +120,42 @@ std::string session_in_archive(const std::string& archive) {
   return usual;
 }
 
-Profile load_profile(const std::string& session_directory, const Specification& specification,
-                     const std::string& root, const Notify& notify) {
-  std::vector<std::string> names =
-      specification.sessions.empty() ? Specification::List{"current"} : specification.sessions;
-  std::erase_if(names, [&](const std::string& name) {
-    return std::ranges::count(specification.excluded_sessions, name) != 0;
-  });
-  if (names.empty()) throw Error("no samples selected", "session-exclude: leaves no profile");
-
+Profile load_profile(const SessionRequest& request, const Specification& specification,
+                     const Notify& notify) {
+  if (!specification.labels.empty())
+    throw Error("bad specification", "only a fleet has labels", "add --fleet=URL");
   Profile profile;
-  db::DatabaseReader reader([&](db::Segment&& segment) { profile.add_segment(std::move(segment)); },
-                            [&](const std::string& notice) { profile.add_notice(notice); });
-  for (const std::string& name : names) {
-    const std::string directory = find_profile(session_directory, name);
-    if (std::ranges::count(profile.directories, directory) != 0) continue;
-    reader.read_directory(profile.directories.emplace_back(directory));
+  profile.directories = find_profiles(request.directory, specification);
+  Progress progress(Progress::Audience::kTerminal);
+  std::optional<std::string> other_host;
+  size_t segments = 0;
+  const auto add_segment = [&](db::Segment&& segment) {
+    if (request.catalog == nullptr) progress("read", ++segments, 0, "segments");
+    allows_text(specification.hosts, segment.run.machine.host) ? profile.add_segment(std::move(segment))
+                                                               : void(other_host = segment.run.machine.host);
+  };
+  db::DatabaseReader reader(add_segment, [&](const std::string& notice) { profile.add_notice(notice); });
+  db::TimeSelection selection;
+  db::DatabaseReader::Select select = [&](const db::Extent& extent) {
+    return selection = select_time(request, specification, extent);
+  };
+  if (!specification.has_period() && request.latest == 0 && request.resolution.steps == 0) select = nullptr;
+  const db::Extent extent = reader.read_directories(profile.directories, select, request.catalog);
+  for (const std::string& directory : profile.directories) {
     if (!is_oprofile_profile(directory)) continue;
-    for (db::Segment& segment : read_oprofile_profile(directory, root, notify))
-      profile.add_segment(std::move(segment));
+    if (specification.has_period())
+      throw Error("cannot select by time", sformat("OProfile's samples in {} have none", directory),
+                  "leave out --since and --until");
+    for (db::Segment& segment : read_oprofile_profile(directory, request.root, notify))
+      add_segment(std::move(segment));
   }
   for (const db::RunOutcome& outcome : reader.runs()) profile.add_outcome(outcome);
+  if (!profile.rows.empty()) explain_time(profile, extent, selection.period);
   profile.finish();
   std::ranges::for_each(profile.notices, notify);
-
-  if (profile.rows.empty()) {
-    const std::string failure = "no samples in " + join(profile.directories, ", ");
-    if (profile.events.empty()) throw Error(failure, "there is no readable database", "record again");
-    if (!profile.is_complete)
-      throw Error(failure, "none had been flushed", "if it is still recording, try again in a second");
-    throw Error(failure, "the run was too short, or too idle, for the rate",
-                "run for longer, or raise operf's --frequency");
-  }
+  if (profile.rows.empty() && other_host)
+    throw Error("no samples selected", "host: matches nothing", "the session is from " + *other_host);
+  if (profile.rows.empty()) throw explain_emptiness(profile, extent, selection.period);
   select_rows(profile, specification);
   return profile;
 }

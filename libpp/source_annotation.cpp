@@ -1,7 +1,5 @@
 #include "libpp/source_annotation.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <map>
@@ -51,8 +49,7 @@ std::vector<SourceFile> count_lines(Report& report, const Notify& notify) {
 
 bool is_wanted(const SourceOptions& options, const std::string& path) {
   const auto matches = [&](const std::string& pattern) {
-    return fnmatch(pattern.c_str(), path.c_str(), 0) == 0 ||
-           fnmatch(pattern.c_str(), std::string(base_name(path)).c_str(), 0) == 0;
+    return matches_pattern(pattern, path) || matches_pattern(pattern, std::string(base_name(path)));
   };
   return (options.included_files.empty() || std::ranges::any_of(options.included_files, matches)) &&
          std::ranges::none_of(options.excluded_files, matches);
@@ -87,7 +84,6 @@ void write_lines(const Report& report, const SourceFile& file, std::string_view 
     out.print("{}{}\n", annotated_line(report, counts == file.lines.end() ? nullptr : &counts->second, line),
               comment == file.comments.end() ? "" : comment->second);
   };
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
   uint32_t number = 1;
   for (; !text.empty(); ++number) write(number, take_field(text, '\n'));
   // No sample may drop out, even if the source is missing or has changed.
@@ -100,6 +96,14 @@ void write_lines(const Report& report, const SourceFile& file, std::string_view 
 
 }  // namespace
 
+SourceText read_source(const Report& report, const SourceOptions& options, const std::string& recorded_path) {
+  for (const std::string& place : places_for(report, options, recorded_path)) {
+    if (open_regular_file(place))
+      return {place, std::string(without_byte_order_mark(read_file(place, kLargestSource).value_or("")))};
+  }
+  return {};
+}
+
 void annotate_source(Report& report, const SourceOptions& options, const std::string& preamble, Output& out,
                      const Notify& notify) {
   std::vector<SourceFile> files = count_lines(report, notify);
@@ -111,11 +115,8 @@ void annotate_source(Report& report, const SourceOptions& options, const std::st
   });
   if (options.output_directory.empty()) out.write(preamble);
   for (const SourceFile& file : files) {
-    const std::vector<std::string> places = places_for(report, options, file.path);
-    const auto found = std::ranges::find_if(
-        places, [](const std::string& place) { return static_cast<bool>(open_regular_file(place)); });
-    const std::string text = found == places.end() ? "" : read_file(*found, kLargestSource).value_or("");
-    if (found == places.end())
+    const auto [found, text] = read_source(report, options, file.path);
+    if (found.empty())
       notify(sformat("the source {} was not found; give its directory with --search-dirs", file.path));
     const std::string total = comment_block({sformat("Total samples for file : \"{}\"", file.path), "",
                                              format_counts(report, file.total)}) +
@@ -127,7 +128,7 @@ void annotate_source(Report& report, const SourceOptions& options, const std::st
     }
     const std::string path =
         options.output_directory + std::filesystem::path("/" + file.path).lexically_normal().string();
-    if (found != places.end() && real_path(path) == real_path(*found))
+    if (!found.empty() && real_path(path) == real_path(found))
       throw Error("cannot write " + path, "it is the source itself", "choose another --output-dir");
     make_directories(std::string(directory_name(path)));
     Output copy(path);

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "libpp/output.h"
 #include "libpp/report.h"
+#include "libutil/output.h"
 
 namespace opaline {
 
@@ -15,6 +15,12 @@ struct SourceOptions {
   std::vector<std::string> excluded_files;
   std::string output_directory;  // if not empty, gets a file for each source, and `out` gets nothing
 };
+
+struct SourceText {
+  std::string path;  // where it was found; empty if it was not
+  std::string text;
+};
+SourceText read_source(const Report& report, const SourceOptions& options, const std::string& recorded_path);
 
 // `preamble` is the comment that opens the output. Throws Error if no sample has a line.
 void annotate_source(Report& report, const SourceOptions& options, const std::string& preamble, Output& out,

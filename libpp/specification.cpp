@@ -1,11 +1,10 @@
 #include "libpp/specification.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <array>
 #include <set>
 
+#include "libpp/calendar.h"
 #include "libutil/error.h"
 #include "libutil/file.h"
 #include "libutil/text.h"
@@ -34,11 +33,22 @@ constexpr std::array kTerms = {
     Term{"tgid", &Specification::pids, true},
     Term{"tid", &Specification::tids, true},
     Term{"cpu", &Specification::cpus, true},
+    Term{"core", &Specification::core_types},
+    Term{"process", &Specification::processes},
+    Term{"thread", &Specification::thread_names},
+    Term{"cgroup", &Specification::cgroups},
+    Term{"container", &Specification::containers},
+    Term{"host", &Specification::hosts},
+    Term{"label", &Specification::labels},
+    Term{"since", &Specification::since},
+    Term{"until", &Specification::until},
 };
 
 void add_term(Specification& specification, const Term& term, std::string_view word) {
   const std::string_view value = word.substr(term.tag.size() + 1);
-  const List items = term.tag == "archive" ? List{std::string(value)} : split_list(value);
+  const List items = term.tag == "archive" || term.tag == "since" || term.tag == "until"
+                         ? List{std::string(value)}
+                         : split_list(value);
   if (value.empty() || items.empty())
     throw Error(sformat("bad specification '{}'", word), "nothing follows the colon");
   for (const std::string& item : items) {
@@ -52,8 +62,7 @@ void add_term(Specification& specification, const Term& term, std::string_view w
 
 bool matches_path(const List& patterns, const std::string& path) {
   return std::ranges::any_of(patterns, [&](const std::string& pattern) {
-    return pattern == path || fnmatch(pattern.c_str(), path.c_str(), 0) == 0 ||
-           (pattern.find('/') == std::string::npos && pattern == base_name(path));
+    return matches_pattern(pattern, path) || pattern == base_name(path);
   });
 }
 
@@ -86,16 +95,44 @@ std::string describe_contents(const Profile& profile) {
   std::set<std::string> cpus;
   for (const ProfileEvent& event : profile.events)
     events.insert(sformat("{} (count {})", event.run.event.name, event.run.event.period));
-  for (const db::Thread& thread : profile.threads.values()) applications.insert(thread.application);
+  std::set<std::string> cgroups;
+  for (const db::Thread& thread : profile.threads.values()) {
+    applications.insert(thread.application);
+    if (!thread.cgroup.empty()) cgroups.insert(thread.cgroup);
+  }
   for (const Row& row : profile.rows) {
     if (row.cpu != db::kNone) cpus.insert(std::to_string(row.cpu));
   }
   return sformat(
-      "the session holds the events {}; the applications {}; and {}", listed(events), listed(applications),
+      "the session holds the events {}; the applications {}; {}; and {}", listed(events),
+      listed(applications),
+      cgroups.empty() ? "no cgroups, which need --system-wide or --pid" : "the cgroups " + listed(cgroups),
       cpus.empty() ? "no CPU numbers, which need 'operf --separate-cpu'" : "the CPUs " + listed(cpus));
 }
 
 }  // namespace
+
+db::Period Specification::period(int64_t now) const {
+  return parse_period(since.empty() ? "" : since.back(), until.empty() ? "" : until.back(), now);
+}
+
+bool allows_text(const List& patterns, const std::string& text) {
+  return patterns.empty() || std::ranges::any_of(patterns, [&](const std::string& pattern) {
+           return matches_pattern(pattern, text);
+         });
+}
+
+List cgroup_patterns(const Specification& specification) {
+  List patterns;
+  for (std::string name : specification.cgroups) {
+    if (!name.starts_with('/')) name.insert(0, "*/");
+    if (name.ends_with('/')) name.pop_back();
+    patterns.insert(patterns.end(), {name + "/*", name.empty() ? "/" : name});
+  }
+  // As in /docker/ID, docker-ID.scope and lxc.payload.NAME.
+  for (const std::string& id : specification.containers) patterns.push_back(sformat("*[/.:-]{}*", id));
+  return patterns;
+}
 
 Specification parse_specification(std::span<const std::string> words) {
   Specification specification{.words = {words.begin(), words.end()}};
@@ -136,6 +173,7 @@ std::optional<std::pair<List, List>> split_comparison(std::span<const std::strin
 }
 
 void select_rows(Profile& profile, const Specification& specification) {
+  if (specification.words.empty()) return;
   const List excluded = with_real_paths(specification.excluded_images);
   const List named = with_real_paths(specification.applications_or_images);
   const auto judge = [&](const List& wanted, const std::string& path) {
@@ -147,10 +185,14 @@ void select_rows(Profile& profile, const Specification& specification) {
   for (const db::Image& image : profile.images) images.push_back(judge(wanted_images, image.path));
   std::vector<Verdict> threads;
   const List wanted_applications = with_real_paths(specification.applications);
+  const List cgroups = cgroup_patterns(specification);
   for (const db::Thread& thread : profile.threads.values()) {
     threads.push_back(judge(wanted_applications, thread.application));
     threads.back().allowed &=
-        allows_number(specification.pids, thread.pid) && allows_number(specification.tids, thread.tid);
+        allows_number(specification.pids, thread.pid) && allows_number(specification.tids, thread.tid) &&
+        (allows_text(specification.processes, thread.process) ||
+         allows_text(specification.processes, std::string(base_name(thread.application)))) &&
+        allows_text(specification.thread_names, thread.name) && allows_text(cgroups, thread.cgroup);
   }
   std::vector<bool> events;
   for (const ProfileEvent& entry : profile.events) {
@@ -161,6 +203,7 @@ void select_rows(Profile& profile, const Specification& specification) {
     events.push_back(
         (specification.events.empty() || std::ranges::any_of(specification.events, is_its_name)) &&
         allows_number(specification.counts, event.period) &&
+        allows_text(specification.core_types, event.core_type) &&
         allows_number(specification.unit_masks, event.unit_mask));
   }
   const auto is_dropped_at = [&](const Row& row, uint32_t node) {

@@ -27,7 +27,25 @@ struct Specification {
   List pids;
   List tids;
   List cpus;
+  List core_types;
+  List processes;
+  List thread_names;
+  List cgroups;
+  List containers;
+  List hosts;
+  List labels;
+  List since;  // of these two, the last holds
+  List until;
+
+  [[nodiscard]] bool has_period() const { return !since.empty() || !until.empty(); }
+  // Throws Error for a bad time.
+  [[nodiscard]] db::Period period(int64_t now) const;
 };
+
+// Whether there are no patterns, or `text` matches one.
+bool allows_text(const Specification::List& patterns, const std::string& text);
+// Shell patterns for the cgroups that `cgroup:` and `container:` select.
+Specification::List cgroup_patterns(const Specification& specification);
 
 // Throws Error for a malformed term.
 Specification parse_specification(std::span<const std::string> words);

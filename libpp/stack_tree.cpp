@@ -4,8 +4,8 @@
 
 namespace opaline {
 
-StackTree::StackTree(Report& report, const std::function<uint32_t(const Row&)>& root_label,
-                     std::span<const uint32_t> function_labels) {
+void StackTree::add_report(Report& report, const RootLabel& root_label,
+                           std::span<const uint32_t> function_labels, const RowVisit& visit) {
   const Profile& profile = report.profile;
   // Where each of the profile's nodes went, when it was last seen under that root.
   struct Place {
@@ -27,6 +27,7 @@ StackTree::StackTree(Report& report, const std::function<uint32_t(const Row&)>& 
       places[unplaced.back()] = {root, node};
     }
     add(node, row.amount);
+    if (visit) visit(row, node);
   }
 }
 

@@ -15,10 +15,17 @@ class StackTree {
   // `frame` is the label.
   using Node = db::Node;
 
+  using RootLabel = std::function<uint32_t(const Row&)>;
+  using RowVisit = std::function<void(const Row&, uint32_t node)>;
+
   StackTree() = default;
+  StackTree(Report& report, const RootLabel& root_label, std::span<const uint32_t> function_labels) {
+    add_report(report, root_label, function_labels);
+  }
+
   // Each stack starts with the label of its row, and goes on with the labels of its functions.
-  StackTree(Report& report, const std::function<uint32_t(const Row&)>& root_label,
-            std::span<const uint32_t> function_labels);
+  void add_report(Report& report, const RootLabel& root_label, std::span<const uint32_t> function_labels,
+                  const RowVisit& visit = {});
 
   [[nodiscard]] uint32_t size() const { return nodes_.size(); }
   const Node& operator[](uint32_t node) const { return nodes_[node]; }

@@ -40,7 +40,8 @@ void SymbolLayout::add_source(const SourceLine& source) {
       28);
 }
 
-void SymbolLayout::end_line() {
+void SymbolLayout::end_line(std::optional<double> share) {
+  out_.write(report_.options.terminal.bar(share));
   out_.write(line_ += '\n');
   line_.clear();
   padding_ = 0;
@@ -61,7 +62,7 @@ void SymbolLayout::write_titles() {
   if (columns_.image) add_field("image name", 25);
   if (columns_.application) add_field("app name", 25);
   add_field("symbol name", 0);
-  end_line();
+  end_line(std::nullopt);
 }
 
 void SymbolLayout::write_symbol(const SymbolRow& row, const Amounts& whole, std::string_view indent,
@@ -77,12 +78,13 @@ void SymbolLayout::write_symbol(const SymbolRow& row, const Amounts& whole, std:
   if (columns_.application) add_field(report_.application_name(row.key.application), 25);
   add_field(functions.name(function), 0);
   line_ += suffix;
-  end_line();
+  end_line(percent(row.amounts.front(), whole.front()));
 }
 
-void SymbolLayout::write_change(const SymbolRow& row, std::span<const std::string> differences) {
+void SymbolLayout::write_change(const SymbolRow& row, std::span<const std::string> differences,
+                                std::string_view suffix) {
   differences_ = differences;
-  write_symbol(row, report_.totals);
+  write_symbol(row, report_.totals, {}, suffix);
 }
 
 void SymbolLayout::write_details(const SymbolRow& row) {
@@ -94,7 +96,7 @@ void SymbolLayout::write_details(const SymbolRow& row) {
     add_address(functions.address(image, offset));
     add_amounts(amounts, report_.options.global_percent ? report_.totals : row.amounts, running);
     if (report_.options.naming.lines) add_source(functions.line(image, offset));
-    end_line();
+    end_line(percent(amounts.front(), row.amounts.front()));
   }
 }
 

@@ -4,8 +4,8 @@
 #include <span>
 #include <string>
 
-#include "libpp/output.h"
 #include "libpp/symbol_list.h"
+#include "libutil/output.h"
 
 namespace opaline {
 
@@ -29,7 +29,7 @@ class SymbolLayout {
   void write_symbol(const SymbolRow& row, const Amounts& whole, std::string_view indent = {},
                     std::string_view suffix = {});
   // With a text for each class. "---" also takes the place of the share.
-  void write_change(const SymbolRow& row, std::span<const std::string> differences);
+  void write_change(const SymbolRow& row, std::span<const std::string> differences, std::string_view suffix);
   void write_details(const SymbolRow& row);
 
  private:
@@ -37,7 +37,7 @@ class SymbolLayout {
   void add_address(uint64_t address);
   void add_amounts(const Amounts& amounts, const Amounts& whole, Amounts& running);
   void add_source(const SourceLine& source);
-  void end_line();
+  void end_line(std::optional<double> share);
 
   Report& report_;
   Output& out_;

@@ -6,8 +6,8 @@
 #include <variant>
 #include <vector>
 
-#include "libpp/output.h"
 #include "libpp/report.h"
+#include "libutil/output.h"
 
 namespace opaline {
 
@@ -23,8 +23,8 @@ class TableWriter {
   virtual void finish() = 0;
 };
 
-std::unique_ptr<TableWriter> make_csv_writer(const Report& report, Output& out);
-// One object, which also describes the machine, the events and the losses.
-std::unique_ptr<TableWriter> make_json_writer(const Report& report, Output& out);
+std::unique_ptr<TableWriter> make_csv_writer(bool header, Output& out);
+// One object. With a report, it also describes the machine, the events and the losses.
+std::unique_ptr<TableWriter> make_json_writer(const Report* report, Output& out);
 
 }  // namespace opaline

@@ -44,13 +44,12 @@ void write_classes(const Report& report, const TableRow& subject, const Amounts&
     const db::Event& event = report.profile.events[column.event].run.event;
     TableRow row = {{"event", event.name}};
     row.insert(row.end(), subject.begin(), subject.end());
-    row.insert(row.end(),
-               {{"samples", amounts[i].samples},
-                {"percent", percent(amounts[i], report.totals[i])},
-                {"weight", event.period == 0 ? amounts[i].weight : amounts[i].samples * event.period},
-                {"tgid", id_cell(column.pid)},
-                {"tid", id_cell(column.tid)},
-                {"cpu", id_cell(column.cpu)}});
+    row.insert(row.end(), {{"samples", amounts[i].samples},
+                           {"percent", percent(amounts[i], report.totals[i])},
+                           {"weight", events_in(amounts[i], event)},
+                           {"tgid", id_cell(column.pid)},
+                           {"tid", id_cell(column.tid)},
+                           {"cpu", id_cell(column.cpu)}});
     table.add(row);
   }
 }

@@ -30,6 +30,7 @@ std::string describe_event(const db::Event& event) {
       sformat("Counted {} events ({}) with a unit mask of 0x{:02x}{}", event.name, event.description,
               event.unit_mask, event.unit_mask == 0 ? " (No unit mask)" : "");
   if (event.period != 0) append_format(text, " count {}", event.period);
+  if (event.is_duration) append_format(text, ", so each sample is {} ns", event.period);
   if (event.frequency != 0) append_format(text, " at {} Hz", event.frequency);
   if (!event.kernel || !event.user) text += event.user ? ", user space only" : ", kernel only";
   return text;
@@ -60,7 +61,8 @@ std::string summary_titles(const Report& report, std::string_view indent) {
     lines[1] += "  samples|      %|";
     lines[2].append(18, '-');
   }
-  return sformat("{0}{1}\n{0}{2}\n{0}{3}\n", indent, lines[0], lines[1], lines[2]);
+  return sformat("{0}{1}\n{0}{2}\n{0}{3}\n", report.options.terminal.bar().append(indent), lines[0], lines[1],
+                 lines[2]);
 }
 
 void write_summary_row(Output& out, const Amounts& amounts, const Amounts& whole, const std::string& name) {
@@ -119,11 +121,12 @@ void write_summary_text(Report& report, Output& out) {
   out.write(summary_titles(report, ""));
   const std::string image_titles = summary_titles(report, "\t");
   for (const auto& [application, amounts, images] : summarize(report)) {
+    out.write(report.options.terminal.bar(percent(amounts.front(), report.totals.front())));
     write_summary_row(out, amounts, report.totals, report.application_name(application));
     if (images.size() == 1 && report.grouping.is_own_image(application, images.front().image)) continue;
     out.write(image_titles);
     for (const ImageSummary& image : images) {
-      out.write("\t");
+      out.write(report.options.terminal.bar(percent(image.amounts.front(), report.totals.front())) + "\t");
       write_summary_row(out, image.amounts, report.options.global_percent ? report.totals : amounts,
                         report.image_name(image.image));
     }
@@ -164,9 +167,11 @@ void write_tree_text(Report& report, TreeDirection direction, Output& out) {
   const std::vector<TreeLine> lines = list_call_tree(report, direction);
   write_preamble(report, out, false);
   if (report.options.header)
-    out.print("{:>9} {:>8} {:>8}  {}\n", "samples", "total %", "self %", "symbol name");
+    out.print("{}{:>9} {:>8} {:>8}  {}\n", report.options.terminal.bar(), "samples", "total %", "self %",
+              "symbol name");
   const db::Amount whole = sum_of(report.totals);
   for (const TreeLine& line : lines) {
+    out.write(report.options.terminal.bar(percent(line.total, whole)));
     out.print("{:9}  {}  {}  {:{}}", line.total.samples, format_percent(percent(line.total, whole)),
               format_percent(percent(line.self, whole)), "", line.depth * 2);
     if (line.function == db::kNone) {

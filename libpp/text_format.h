@@ -2,7 +2,7 @@
 #pragma once
 
 #include "libpp/call_tree.h"
-#include "libpp/output.h"
+#include "libutil/output.h"
 
 namespace opaline {
 

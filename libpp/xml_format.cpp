@@ -1,19 +1,14 @@
 #include "libpp/xml_format.h"
 
-#include <boost/property_tree/detail/xml_parser_utils.hpp>
-
 #include <algorithm>
 #include <map>
 #include <tuple>
 
 #include "libpp/call_graph.h"
+#include "libutil/xml.h"
 
 namespace opaline {
 namespace {
-
-std::string escaped(std::string_view text) {
-  return boost::property_tree::xml_parser::encode_char_entities(printable(text));
-}
 
 class XmlWriter {
  public:
@@ -65,13 +60,13 @@ class XmlWriter {
     for (const SampleClass& column : columns_) cpus = std::max(cpus, column.cpu + 1);
     out_.print(
         "<?xml version=\"1.0\" ?>\n<profile  schemaversion=\"3.1\" cputype=\"{}\"\n processor=\"{}\"\n",
-        escaped(machine.architecture), escaped(machine.cpu));
+        xml_text(machine.architecture), xml_text(machine.cpu));
     if (by_cpu) out_.print(" separatedcpus=\"{}\"\n", cpus);
     out_.print(" mhz=\"{:.6g}\"\n title=\"{}\">\n<options  session=\"{}\"",
-               static_cast<double>(machine.kilohertz) / 1000, escaped(request_.command_line),
-               escaped(join(request_.specification, ",")));
+               static_cast<double>(machine.kilohertz) / 1000, xml_text(request_.command_line),
+               xml_text(join(request_.specification, ",")));
     const auto option = [&](const char* name, const std::string& value) {
-      if (!value.empty()) out_.print(" {}=\"{}\"", name, escaped(value));
+      if (!value.empty()) out_.print(" {}=\"{}\"", name, xml_text(value));
     };
     option("debuginfo", options.naming.lines ? "true" : "");
     option("details", options.details ? "true" : "");
@@ -86,7 +81,7 @@ class XmlWriter {
         out_.write("<timersetup  rtcinterrupts=\"0\"/>\n");
       } else {
         out_.print("<eventsetup  id=\"{}\" eventname=\"{}\" unitmask=\"{}\" setupcount=\"{}\"/>\n", i,
-                   escaped(event.name), event.unit_mask, event.period);
+                   xml_text(event.name), event.unit_mask, event.period);
       }
     }
     out_.write("</setup>\n\n");
@@ -129,7 +124,7 @@ class XmlWriter {
   }
 
   [[nodiscard]] std::string image_path(const SymbolRow& row) const {
-    return escaped(report_.profile.images[functions_[row.key.function].image].path);
+    return xml_text(report_.profile.images[functions_[row.key.function].image].path);
   }
 
   void write_arcs(const char* element, const std::vector<const SymbolRow*>& arcs, const SymbolRow& self,
@@ -199,7 +194,7 @@ class XmlWriter {
     }
     for (const auto& [process, threads] : by_process_and_thread) {
       if (process.first == db::kNone) {
-        out_.print("<binary  name=\"{}\">\n", escaped(process.second));
+        out_.print("<binary  name=\"{}\">\n", xml_text(process.second));
         write_images(threads.begin()->second, {});
         out_.write("</binary>\n");
       } else {
@@ -213,7 +208,7 @@ class XmlWriter {
     for (const auto& [tid, members] : threads) {
       for (const CallBlock* block : members) all.intern(block);
     }
-    out_.print("<process  pid=\"{}\" name=\"{}\">\n", pid, escaped(application));
+    out_.print("<process  pid=\"{}\" name=\"{}\">\n", pid, xml_text(application));
     write_sum(all.values(), {pid});
     for (const auto& [tid, members] : threads) {
       out_.print("<thread  tid=\"{}\">\n", tid == db::kNone ? "all" : std::to_string(tid));
@@ -226,7 +221,7 @@ class XmlWriter {
 
   void write_source(const auto& find_line) {
     const SourceLine source = report_.options.naming.lines ? find_line() : SourceLine();
-    if (!source.file.empty()) out_.print(" file=\"{}\" line=\"{}\"", escaped(source.file), source.line);
+    if (!source.file.empty()) out_.print(" file=\"{}\" line=\"{}\"", xml_text(source.file), source.line);
   }
 
   void write_symbol_table(std::vector<CallBlock>& blocks) {
@@ -240,7 +235,7 @@ class XmlWriter {
     for (uint32_t id = 0; id < symbols_.size(); ++id) order.intern(id);
     out_.write("<symboltable>\n");
     for (const uint32_t id : order.values()) {
-      out_.print("<symboldata  id=\"{}\"  name=\"{}\"", id, escaped(functions_.name(symbols_[id])));
+      out_.print("<symboldata  id=\"{}\"  name=\"{}\"", id, xml_text(functions_.name(symbols_[id])));
       write_source([&] { return functions_.line(symbols_[id]); });
       out_.print("  startingaddr=\"{:08x}\"/>\n", functions_.address(symbols_[id]));
     }

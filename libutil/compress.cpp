@@ -2,9 +2,12 @@
 
 #include <zstd.h>
 
+#include <unistd.h>
+#include <zlib.h>
 #include <new>
 
 #include "libutil/error.h"
+#include "libutil/text.h"
 
 namespace opaline {
 
@@ -36,6 +39,41 @@ std::optional<std::string> Decompressor::decompress(std::string_view frame, size
   if (ZSTD_decompressDCtx(context_.get(), bytes.data(), bytes.size(), frame.data(), frame.size()) != size) {
     return std::nullopt;
   }
+  return bytes;
+}
+
+std::string gzip(std::string_view bytes, int level) {
+  constexpr int kWithGzipHeader = 16;
+  z_stream stream{};
+  if (deflateInit2(&stream, level, Z_DEFLATED, MAX_WBITS + kWithGzipHeader, MAX_MEM_LEVEL,
+                   Z_DEFAULT_STRATEGY) != Z_OK)
+    throw std::bad_alloc();
+  std::string packed(deflateBound(&stream, bytes.size()), '\0');
+  stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(bytes.data()));
+  stream.avail_in = static_cast<uInt>(bytes.size());
+  stream.next_out = reinterpret_cast<Bytef*>(packed.data());
+  stream.avail_out = static_cast<uInt>(packed.size());
+  const bool is_whole = deflate(&stream, Z_FINISH) == Z_STREAM_END && stream.total_in == bytes.size();
+  deflateEnd(&stream);
+  if (!is_whole) throw Error("cannot compress", "there are more than 4 GB", "select less");
+  packed.resize(stream.total_out);
+  return packed;
+}
+
+std::string read_unzipped(int fd, const std::string& source, size_t limit) {
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzdopen(dup(fd), "rb"), gzclose);
+  std::string bytes;
+  std::string piece(1 << 16, '\0');
+  for (int size = 0; (size = gzread(file.get(), piece.data(), static_cast<unsigned>(piece.size()))) > 0;) {
+    if (bytes.size() + static_cast<size_t>(size) > limit)
+      throw Error("cannot read " + source, sformat("it has more than {}", human_size(limit)), "split it");
+    bytes.append(piece, 0, static_cast<size_t>(size));
+  }
+  int code = Z_ERRNO;
+  const char* const message = gzerror(file.get(), &code);
+  if (code != Z_OK)
+    throw Error("cannot read " + source, message == nullptr ? "out of memory" : message,
+                "it is damaged or cut short; copy it again");
   return bytes;
 }
 

@@ -30,4 +30,9 @@ class Decompressor {
   std::unique_ptr<ZSTD_DCtx_s, size_t (*)(ZSTD_DCtx_s*)> context_;
 };
 
+std::string gzip(std::string_view bytes, int level);
+// All that can be read from a descriptor, unpacked if it is in gzip's format. Throws an Error that names
+// `source` if that fails, or gives more than `limit` bytes.
+std::string read_unzipped(int fd, const std::string& source, size_t limit);
+
 }  // namespace opaline

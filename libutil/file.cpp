@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <poll.h>
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -13,6 +14,7 @@
 #include <cstring>
 #include <memory>
 
+#include "libutil/clock.h"
 #include "libutil/error.h"
 #include "libutil/text.h"
 
@@ -30,6 +32,20 @@ SharedMapping::~SharedMapping() {
 }
 
 size_t page_size() { return static_cast<size_t>(getpagesize()); }
+
+Pipe make_pipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw file_error("cannot make a pipe", errno);
+  return {UniqueFd(ends[0]), UniqueFd(ends[1])};
+}
+
+bool wait_readable(int fd, int64_t until) {
+  pollfd watched{fd, POLLIN, 0};
+  while (poll(&watched, 1, poll_timeout(until, monotonic_now())) <= 0) {
+    if (monotonic_now() >= until) return false;
+  }
+  return true;
+}
 
 UniqueFd open_regular_file(const std::string& path, int extra_flags) {
   struct stat status {};
@@ -130,9 +146,13 @@ std::optional<std::vector<std::string>> list_directory(const std::string& path) 
   return names;
 }
 
+std::vector<std::string> names_in(const std::string& path) {
+  return list_directory(path).value_or(std::vector<std::string>());
+}
+
 std::vector<std::string> list_tree(const std::string& directory) {
   std::vector<std::string> files;
-  for (const std::string& name : list_directory(directory).value_or(std::vector<std::string>())) {
+  for (const std::string& name : names_in(directory)) {
     const std::string path = sformat("{}/{}", directory, name);
     struct stat status {};
     if (lstat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) {

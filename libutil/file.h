@@ -52,6 +52,16 @@ class SharedMapping {
 
 size_t page_size();
 
+struct Pipe {
+  UniqueFd reader;
+  UniqueFd writer;
+};
+// Throws Error.
+Pipe make_pipe();
+
+// Whether `fd` became readable, or was closed at its other end, before a monotonic time.
+bool wait_readable(int fd, int64_t until);
+
 // Opens `path` to read, unless it is a FIFO, a device or the like, which could block or have side effects.
 // Empty, with `errno` set, on failure.
 UniqueFd open_regular_file(const std::string& path, int extra_flags = 0);
@@ -72,6 +82,8 @@ std::string read_setting(const std::string& path);
 // Skips lines over 64 KB. Returns the bytes used up, which leaves out an unfinished last line.
 uint64_t for_each_line(int fd, const std::function<bool(std::string_view)>& visit);
 
+// The sorted names in a directory; none if it cannot be read.
+std::vector<std::string> names_in(const std::string& path);
 // The sorted names in a directory, or nullopt with `errno` set.
 std::optional<std::vector<std::string>> list_directory(const std::string& path);
 

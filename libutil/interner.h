@@ -45,6 +45,12 @@ using HashMap = tsl::robin_map<Key, Value, Hash>;
 template <typename Key>
 using HashSet = tsl::robin_set<Key, Hash>;
 
+template <typename T>
+void move_to_end(std::vector<T>& table, std::vector<T> added) {
+  if (table.empty()) return table.swap(added);
+  table.insert(table.end(), std::make_move_iterator(added.begin()), std::make_move_iterator(added.end()));
+}
+
 // Numbers distinct values from 0, in order of arrival. The index holds only ids, so that a value is stored
 // once.
 template <typename T>

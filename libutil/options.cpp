@@ -2,7 +2,10 @@
 
 #include <popt.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <cstring>
+#include <list>
 #include <memory>
 
 #include "libutil/clock.h"
@@ -49,18 +52,27 @@ std::optional<std::vector<std::string>> parse_options(const char* program, const
   };
   add_question("version", 'v', "print the version",
                [&] { std::fputs(version_line(program).c_str(), stdout); });
-  add_question("help", 'h', "print this help", [&] { poptPrintHelp(context.get(), stdout, 0); });
-  add_question("usage", 'u', "print the options briefly", [&] { poptPrintUsage(context.get(), stdout, 0); });
+  const auto is_free = [&](char letter) { return std::ranges::count(options, letter, &Option::letter) == 0; };
+  add_question("help", is_free('h') && is_free('u') ? 'h' : '?', "print this help",
+               [&] { poptPrintHelp(context.get(), stdout, 0); });
+  add_question("usage", is_free('u') ? 'u' : '\0', "print the options briefly",
+               [&] { poptPrintUsage(context.get(), stdout, 0); });
 
   std::vector<poptOption> table;
+  std::list<std::string> value_names;  // popt adds the brackets itself
   for (const Option& option : all) {
-    const unsigned kind = option.value == nullptr ? POPT_ARG_NONE : POPT_ARG_STRING;
-    table.push_back({option.name, option.letter, kind, nullptr, static_cast<int>(table.size()) + 1,
-                     option.help, option.value});
+    const bool is_optional = option.value != nullptr && option.value[0] == '[';
+    const unsigned kind =
+        option.value == nullptr ? POPT_ARG_NONE : POPT_ARG_STRING | (is_optional ? POPT_ARGFLAG_OPTIONAL : 0);
+    const char* const value =
+        is_optional ? value_names.emplace_back(option.value + 1, std::strlen(option.value) - 2).c_str()
+                    : option.value;
+    table.push_back(
+        {option.name, option.letter, kind, nullptr, static_cast<int>(table.size()) + 1, option.help, value});
   }
   table.emplace_back();
   context.reset(poptGetContext(program, argc, const_cast<const char**>(argv), table.data(),
-                               POPT_CONTEXT_POSIXMEHARDER));
+                               std::strstr(synopsis, "COMMAND") != nullptr ? POPT_CONTEXT_POSIXMEHARDER : 0));
   poptSetOtherOptionHelp(context.get(), synopsis);
 
   for (int code = 0; (code = poptGetNextOpt(context.get())) != -1;) {
@@ -75,6 +87,24 @@ std::optional<std::vector<std::string>> parse_options(const char* program, const
   std::vector<std::string> words;
   while (const char* const word = poptGetArg(context.get())) words.emplace_back(word);
   return words;
+}
+
+Option flag_option(const char* name, char letter, const char* help, bool& flag) {
+  return {name, letter, nullptr, help, [&flag](const std::string&) { flag = true; }};
+}
+
+void refuse_if(bool is_wrong, const char* cause, const char* remedy) {
+  if (is_wrong) throw Error("bad command line", cause, remedy);
+}
+
+Option text_option(const char* name, char letter, const char* value, const char* help, std::string& text) {
+  return {name, letter, value, help, [&text](const std::string& given) { text = given; }};
+}
+
+Option list_option(const char* name, char letter, const char* help, std::vector<std::string>& list) {
+  return {name, letter, "LIST", help, [&list](const std::string& items) {
+            std::ranges::copy(split_list(items), std::back_inserter(list));
+          }};
 }
 
 uint64_t parse_positive(std::string_view option, std::string_view text, uint64_t largest) {
@@ -100,12 +130,50 @@ uint64_t parse_size(std::string_view option, std::string_view text, uint64_t sma
   return static_cast<uint64_t>(size);
 }
 
+std::optional<int64_t> to_duration(std::string_view text) {
+  text = trim(text);
+  double total = 0;
+  // As in "1h30m" or "2 days 3 hours".
+  do {
+    const size_t unit = std::min(text.find_first_not_of("0123456789."), text.size());
+    const std::string_view part = text.substr(0, text.find_first_of("0123456789", unit));
+    const double time = parse_quantity(part, {{"", part.size() == text.size() && total == 0 ? kSecond : -1},
+                                              {"ms", kMillisecond},
+                                              {"s", kSecond},
+                                              {"sec", kSecond},
+                                              {"secs", kSecond},
+                                              {"second", kSecond},
+                                              {"seconds", kSecond},
+                                              {"m", kMinute},
+                                              {"min", kMinute},
+                                              {"mins", kMinute},
+                                              {"minute", kMinute},
+                                              {"minutes", kMinute},
+                                              {"h", kHour},
+                                              {"hour", kHour},
+                                              {"hours", kHour},
+                                              {"d", kDay},
+                                              {"day", kDay},
+                                              {"days", kDay},
+                                              {"w", 7 * kDay},
+                                              {"week", 7 * kDay},
+                                              {"weeks", 7 * kDay}});
+    if (time < 0 || (total += time) > 1e18) return std::nullopt;
+    text.remove_prefix(part.size());
+  } while (!text.empty());
+  return static_cast<int64_t>(total);
+}
+
 int64_t parse_duration(std::string_view option, std::string_view text) {
-  const double time = parse_quantity(
-      text,
-      {{"", kSecond}, {"ms", kMillisecond}, {"s", kSecond}, {"m", 60 * kSecond}, {"h", 3600 * kSecond}});
-  if (time < 0 || time > 1e18) throw bad_value(option, text, "a time in seconds, or with ms, s, m or h");
-  return static_cast<int64_t>(time);
+  const auto time = to_duration(text);
+  if (!time) throw bad_value(option, text, "a time in seconds, or with ms, s, m, h or d");
+  return *time;
+}
+
+double parse_percent(std::string_view option, std::string_view text) {
+  const double value = parse_quantity(text, {{"", 1}, {"%", 1}});
+  if (value < 0 || value > 100) throw bad_value(option, text, "a percentage from 0 to 100");
+  return value;
 }
 
 }  // namespace opaline

@@ -10,22 +10,34 @@ namespace opaline {
 
 struct Option {
   const char* name;
-  char letter;        // 0 for none
-  const char* value;  // its name in the help; null if the option takes none
+  char letter;  // 0 for none
+  const char*
+      value;  // its name in the help: null if the option takes none, in brackets if it may be left out
   const char* help;
   std::function<void(const std::string& value)> apply;
 };
 
-// Applies the options, which end at the first other word, and returns the remaining words.
+// Applies the options, and returns the other words. If `synopsis` has a COMMAND, options end at the first.
 // Returns nullopt after --help, --usage or --version, and throws Error for a bad option.
 std::optional<std::vector<std::string>> parse_options(const char* program, const char* synopsis, int argc,
                                                       char** argv, const std::vector<Option>& options);
+
+void refuse_if(bool is_wrong, const char* cause, const char* remedy);
+
+// Options that set a flag, set a text, and add to a list.
+Option flag_option(const char* name, char letter, const char* help, bool& flag);
+Option text_option(const char* name, char letter, const char* value, const char* help, std::string& text);
+Option list_option(const char* name, char letter, const char* help, std::vector<std::string>& list);
 
 // Each throws an Error that names `option`.
 uint64_t parse_positive(std::string_view option, std::string_view text, uint64_t largest);
 // Bytes, or a number followed by K, M or G.
 uint64_t parse_size(std::string_view option, std::string_view text, uint64_t smallest, uint64_t largest);
-// Seconds, or a number followed by ms, s, m or h. Gives nanoseconds.
+// Seconds, or numbers with units from ms to weeks. Gives nanoseconds.
 int64_t parse_duration(std::string_view option, std::string_view text);
+double parse_percent(std::string_view option, std::string_view text);
+
+// As `parse_duration`, with nullopt in place of the Error.
+std::optional<int64_t> to_duration(std::string_view text);
 
 }  // namespace opaline

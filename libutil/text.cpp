@@ -6,6 +6,7 @@
 #include <strings.h>
 #include <utf8.h>
 
+#include <fnmatch.h>
 #include <algorithm>
 #include <cctype>
 #include <iterator>
@@ -57,6 +58,18 @@ std::string_view take_field(std::string_view& text, char separator) {
   return field;
 }
 
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line(text.begin(),
+                              std::ranges::find_if(text, [](char c) { return c == '\n' || c == '\r'; }));
+  text.remove_prefix(
+      std::min(line.size() + (text.substr(line.size()).starts_with("\r\n") ? 2 : 1), text.size()));
+  return line;
+}
+
+std::string_view without_byte_order_mark(std::string_view text) {
+  return text.substr(utf8::starts_with_bom(text.begin(), text.end()) ? 3 : 0);
+}
+
 std::string_view take_word(std::string_view& text) {
   const auto is_blank = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
   const char* const start = std::find_if_not(text.begin(), text.end(), is_blank);
@@ -106,6 +119,16 @@ bool equal_ignoring_case(std::string_view a, std::string_view b) {
   return a.size() == b.size() && (a.empty() || strncasecmp(a.data(), b.data(), a.size()) == 0);
 }
 
+std::string to_lower(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return lower;
+}
+
+bool matches_pattern(const std::string& pattern, const std::string& text) {
+  return pattern == text || fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
+}
+
 std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
 std::string_view directory_name(std::string_view path) {
@@ -122,11 +145,21 @@ std::string to_hex(std::string_view bytes) {
 std::string human_size(uint64_t bytes) {
   if (bytes < 1024) return counted(bytes, "byte");
   const double kilobytes = static_cast<double>(bytes) / 1024;
+  if (kilobytes >= 1024 * 1024) return sformat("{:.1f} GB", kilobytes / 1024 / 1024);
   return kilobytes < 1024 ? sformat("{:.1f} KB", kilobytes) : sformat("{:.1f} MB", kilobytes / 1024);
 }
 
 std::string counted(uint64_t count, std::string_view noun) {
   return sformat("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string csv_field(std::string_view raw) {
+  std::string text = printable(raw);
+  if (trim(text).find_first_of("=+-@") == 0) text = sformat("'{}", text);
+  if (text.find_first_of(",;\"") == std::string::npos) return text;
+  std::string quoted = "\"";
+  for (const char c : text) quoted.append(c == '"' ? 2 : 1, c);
+  return quoted += '"';
 }
 
 std::string shell_quoted(std::string_view word) {

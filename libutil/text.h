@@ -45,9 +45,12 @@ std::optional<uint64_t> parse_integer(std::string_view text);
 
 // Removes the text up to the next `separator` from `text`, and returns it.
 std::string_view take_field(std::string_view& text, char separator);
+// Likewise for a line, which ends in LF, CRLF or CR.
+std::string_view take_line(std::string_view& text);
 // Likewise for a word between blanks.
 std::string_view take_word(std::string_view& text);
 std::string_view trim(std::string_view text);
+std::string_view without_byte_order_mark(std::string_view text);
 
 // The non-empty items of a comma-separated list, in which "\," is a literal comma.
 std::vector<std::string> split_list(std::string_view list);
@@ -57,12 +60,18 @@ std::string join(std::span<const std::string> items, std::string_view separator)
 size_t choose(std::string_view option, std::string_view word, std::span<const std::string_view> choices);
 bool equal_ignoring_case(std::string_view a, std::string_view b);
 
+std::string to_lower(std::string_view text);
+// Whether `text` matches a shell pattern, in which `*` also matches a slash.
+bool matches_pattern(const std::string& pattern, const std::string& text);
+
 std::string_view base_name(std::string_view path);
 std::string_view directory_name(std::string_view path);
 std::string to_hex(std::string_view bytes);
 std::string human_size(uint64_t bytes);
 // "1 sample", "2 samples".
 std::string counted(uint64_t count, std::string_view noun);
+// Any bytes as one field, which a spreadsheet does not run as a formula.
+std::string csv_field(std::string_view raw);
 // `word` as a POSIX shell would need it typed.
 std::string shell_quoted(std::string_view word);
 

@@ -9,9 +9,10 @@
 #include <sstream>
 
 #include "libpp/archive.h"
-#include "libpp/output.h"
+#include "libpp/fleet_source.h"
 #include "libpp/sessions.h"
 #include "libutil/error.h"
+#include "libutil/output.h"
 
 namespace opaline {
 namespace {
@@ -34,16 +35,6 @@ po::options_description describe(const std::vector<Option>& options) {
     }
   }
   return description;
-}
-
-double parse_percent(std::string_view text) {
-  const std::string number(trim(text.substr(0, text.size() - (text.ends_with('%') ? 1 : 0))));
-  char* end = nullptr;
-  const double value = std::strtod(number.c_str(), &end);
-  if (number.empty() || *end != '\0' || !(value >= 0 && value <= 100)) {
-    throw Error("bad value for --threshold", sformat("'{}' is not a percentage from 0 to 100", text));
-  }
-  return value;
 }
 
 }  // namespace
@@ -92,14 +83,6 @@ std::optional<std::vector<std::string>> parse_mixed_options(const char* program,
   return words;
 }
 
-Option flag_option(const char* name, char letter, const char* help, bool& flag) {
-  return {name, letter, nullptr, help, [&flag](Value) { flag = true; }};
-}
-
-void refuse_if(bool is_wrong, const char* cause, const char* remedy) {
-  if (is_wrong) throw Error("bad command line", cause, remedy);
-}
-
 std::vector<Option> binary_options(BinaryOptions& binaries) {
   return {
       list_option("image-path", 'p', "directories to search for binaries and debug files",
@@ -110,13 +93,8 @@ std::vector<Option> binary_options(BinaryOptions& binaries) {
   };
 }
 
-Option text_option(const char* name, char letter, const char* value, const char* help, std::string& text) {
-  return {name, letter, value, help, [&text](Value given) { text = given; }};
-}
-
-Option list_option(const char* name, char letter, const char* help, std::vector<std::string>& list) {
-  return {name, letter, "LIST", help,
-          [&list](Value items) { std::ranges::copy(split_list(items), std::back_inserter(list)); }};
+Option credentials_option(std::string& path) {
+  return text_option("credentials", 0, "FILE", "a file with USER:PASSWORD for the fleet", path);
 }
 
 std::vector<Option> ReportCommand::shared_options(std::initializer_list<std::string_view> names) {
@@ -127,12 +105,18 @@ std::vector<Option> ReportCommand::shared_options(std::initializer_list<std::str
       flag_option("exclude-dependent", 'x', "only samples in each application's own binary",
                   options.exclude_dependent),
       {"threshold", 't', "PERCENT", "hide what has a smaller share",
-       [this](Value text) { options.threshold = parse_percent(text); }},
+       [this](Value text) { options.threshold = parse_percent("--threshold", text); }},
       {"merge", 'm', "LIST", "add up over cpu, tid, tgid, unitmask, lib or all",
        [this](Value list) {
          std::ranges::copy(split_list(list), std::back_inserter(merged_));
          options.merging = parse_merging(merged_);
        }},
+      {"since", 0, "TIME", "only samples from then on, such as 10m, 03:12 or '2027-01-31 03:12'",
+       [this](Value time) { period_terms_.push_back("since:" + time); }},
+      {"until", 0, "TIME", "only samples before then",
+       [this](Value time) { period_terms_.push_back("until:" + time); }},
+      text_option("fleet", 0, "URL", "read a fleet's ClickHouse, and not a session", fleet.url),
+      credentials_option(fleet.credentials_file),
       {"demangle", 'D', "none|normal|smart", "how to show C++ and Rust names",
        [this](Value mode) {
          options.naming.demangling = static_cast<Demangling>(
@@ -148,7 +132,7 @@ bool ReportCommand::parse(int argc, char** argv, std::vector<Option> own_options
   own_options.push_back(
       text_option("vmlinux", 0, "FILE", "the image of the profiled kernel", options.binaries.vmlinux));
   own_options.push_back(text_option(
-      "session-dir", 0, "DIR", "the directory that was recorded into (./oprofile_data)", session_directory_));
+      "session-dir", 0, "DIR", "the directory that was recorded into (./oprofile_data)", session.directory));
   own_options.push_back({"verbose", 'V', "LIST", "with any LIST, explain every missing name",
                          [this](Value) { options.naming.explain_all = true; }});
   command_line = sformat("{} ", program_);
@@ -158,13 +142,23 @@ bool ReportCommand::parse(int argc, char** argv, std::vector<Option> own_options
   return rest.has_value();
 }
 
-Notify ReportCommand::notifier() const {
-  return [program = program_](Value message) { print_notice(program, message); };
+Specification ReportCommand::specification_of(const std::vector<std::string>& specification_words) const {
+  std::vector<std::string> all = period_terms_;
+  all.insert(all.end(), specification_words.begin(), specification_words.end());
+  return parse_specification(all);
 }
 
 Report ReportCommand::load(const std::vector<std::string>& specification_words) const {
-  const Specification specification = parse_specification(specification_words);
-  std::string directory = session_directory_;
+  const Specification specification = specification_of(specification_words);
+  if (!fleet.url.empty()) {
+    refuse_if(!session.directory.empty(), "--fleet and --session-dir are two sources", "choose one");
+    const bool needs_stacks = options.naming.callers || options.naming.inlined || options.details;
+    return {load_fleet_profile({fleet, session.resolution, needs_stacks, needs_threads, options.merging},
+                               specification, notify),
+            options, notify};
+  }
+  SessionRequest request = session;
+  std::string& directory = request.directory;
   ReportOptions chosen = options;
   if (!specification.archive.empty()) {
     chosen.binaries.root = specification.archive.front();
@@ -178,9 +172,10 @@ Report ReportCommand::load(const std::vector<std::string>& specification_words) 
       chosen.binaries.image_paths.push_back(std::move(spares));
   } else if (directory.empty()) {
     directory = default_session_directory();
-    notifier()(sformat("Using {}/samples/ for samples directory.", directory));
+    notify(sformat("Using {}/samples/ for samples directory.", directory));
   }
-  return {load_profile(directory, specification, chosen.binaries.root, notifier()), chosen, notifier()};
+  request.root = chosen.binaries.root;
+  return {load_profile(request, specification, notify), chosen, notify};
 }
 
 }  // namespace opaline

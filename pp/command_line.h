@@ -5,8 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "libpp/clickhouse.h"
 #include "libpp/report.h"
-#include "libpp/specification.h"
+#include "libpp/sessions.h"
 #include "libutil/options.h"
 
 namespace opaline {
@@ -19,7 +20,9 @@ std::optional<std::vector<std::string>> parse_mixed_options(const char* program,
 // What all the tools that read a session have in common.
 class ReportCommand {
  public:
-  explicit ReportCommand(const char* program) : program_(program) {}
+  explicit ReportCommand(const char* program)
+      : notify([program](const std::string& message) { print_notice(program, message); }),
+        program_(program) {}
 
   // Returns false after --help and the like.
   bool parse(int argc, char** argv, std::vector<Option> own_options);
@@ -29,26 +32,25 @@ class ReportCommand {
 
   // Reads the profile that `specification_words` select.
   [[nodiscard]] Report load(const std::vector<std::string>& specification_words) const;
-  [[nodiscard]] Notify notifier() const;
+  // With --since and --until, unless the words have their own.
+  [[nodiscard]] Specification specification_of(const std::vector<std::string>& specification_words) const;
 
   ReportOptions options;
+  SessionRequest session;
+  FleetAddress fleet;
+  bool needs_threads = false;  // whether a fleet must keep them apart
+  Notify notify;
   std::vector<std::string> words;
   std::string command_line;
 
  private:
   const char* program_;
-  std::string session_directory_;
+  std::vector<std::string> period_terms_;
   std::vector<std::string> merged_;
 };
 
 // The options that say where binaries are.
 std::vector<Option> binary_options(BinaryOptions& binaries);
-
-void refuse_if(bool is_wrong, const char* cause, const char* remedy);
-
-// Options that set a flag, set a text, and add to a list.
-Option flag_option(const char* name, char letter, const char* help, bool& flag);
-Option text_option(const char* name, char letter, const char* value, const char* help, std::string& text);
-Option list_option(const char* name, char letter, const char* help, std::vector<std::string>& list);
+Option credentials_option(std::string& path);
 
 }  // namespace opaline

@@ -20,9 +20,9 @@ class Opannotate {
     Output out;
     if (assembly_) {
       out.write(preamble(report));
-      annotate_assembly(report, objdump_arguments_, out, command_.notifier());
+      annotate_assembly(report, objdump_arguments_, out, command_.notify);
     } else {
-      annotate_source(report, sources_, preamble(report), out, command_.notifier());
+      annotate_source(report, sources_, preamble(report), out, command_.notify);
     }
     out.finish();
     return 0;
@@ -47,7 +47,7 @@ class Opannotate {
          }},
     };
     std::ranges::move(command_.shared_options({"include-symbols", "exclude-symbols", "exclude-dependent",
-                                               "threshold", "merge", "demangle"}),
+                                               "threshold", "merge", "demangle", "since", "until"}),
                       std::back_inserter(own));
     return own;
   }
@@ -64,7 +64,7 @@ class Opannotate {
               "--base-dirs leaves paths to search for", "add --search-dirs");
     command_.options.merging.libraries = true;
     command_.options.details = true;
-    command_.options.naming.lines = source_;
+    command_.options.naming.lines = command_.options.naming.explain_lines = source_;
     if (!source_ || !assembly_) return;
     objdump_arguments_.emplace_back("--source");
     for (const std::string& directory : sources_.search_directories)

@@ -1,7 +1,7 @@
 // oparchive: copies a session with the files that its reports need.
 #include "libpp/archive.h"
-#include "libpp/output.h"
 #include "libutil/error.h"
+#include "libutil/output.h"
 #include "pp/command_line.h"
 
 namespace opaline {
@@ -11,7 +11,7 @@ int run(int argc, char** argv) {
   ReportCommand command("oparchive");
   std::string directory;
   bool only_list = false;
-  std::vector<Option> options = command.shared_options({"exclude-dependent"});
+  std::vector<Option> options = command.shared_options({"exclude-dependent", "since", "until"});
   options.push_back(text_option("output-directory", 'o', "DIR", "where to make the archive", directory));
   options.push_back(
       flag_option("list-files", 'l', "print what would be copied, and copy nothing", only_list));
@@ -21,15 +21,15 @@ int run(int argc, char** argv) {
 
   command.options.needs_names = false;
   Report report = command.load(command.words);
-  const std::vector<ArchiveEntry> entries = list_archive(report, command.notifier());
+  const std::vector<ArchiveEntry> entries = list_archive(report, command.notify);
   if (only_list) {
     Output out;
     for (const ArchiveEntry& entry : entries) out.print("{}\n", printable(entry.source));
     out.finish();
   } else {
     write_archive(entries, directory);
-    command.notifier()(sformat("copied {}; next: opreport {}", counted(entries.size(), "file"),
-                               shell_quoted("archive:" + directory)));
+    command.notify(sformat("copied {}; next: opreport {}", counted(entries.size(), "file"),
+                           shell_quoted("archive:" + directory)));
   }
   return 0;
 }

@@ -8,7 +8,7 @@ namespace {
 int run(int argc, char** argv) {
   ReportCommand command("opgprof");
   std::string path = "gmon.out";
-  std::vector<Option> options = command.shared_options({"threshold"});
+  std::vector<Option> options = command.shared_options({"threshold", "since", "until"});
   options.push_back(text_option("output-filename", 'o', "FILE", "where to write (gmon.out)", path));
   if (!command.parse(argc, argv, options)) return 0;
 
@@ -16,7 +16,7 @@ int run(int argc, char** argv) {
   command.options.details = true;
   Report report = command.load(command.words);
   Output out(path);
-  write_gmon(report, out, command.notifier());
+  write_gmon(report, out, command.notify);
   out.finish();
   return 0;
 }

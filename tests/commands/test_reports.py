@@ -167,7 +167,7 @@ def test_source_annotation_with_moved_sources(saved):
     )
     for options in (["--search-dirs=new"], ["-d", "new", f"--base-dirs={Path.cwd()}/old"]):
         assert max(counted_lines(annotate("-s", *options).stdout))[1].startswith("SPINNER(FIRST); /* sixty total:")
-    assert "SPINNER" not in annotate("-s", "-d", "new", "--exclude-file=shares.c").stdout
+    assert "SPINNER(FIRST)" not in annotate("-s", "-d", "new", "--exclude-file=shares.c").stdout
     assert annotate("-s", "-d", "new", "--include-file=*.c", "--threshold=50").stdout.count("Total samples") == 1
     annotate("-s", "-d", "new", "--output-dir=out")
     assert "sixty total" in Path(f"out{Path.cwd()}/old/shares.c").read_text()

@@ -42,25 +42,21 @@ def read_stacks(path):
         payload, data = Column(data[16 : 16 + size]), data[16 + size :]
         if payload.number() != 2:
             continue
-        head, text, _, frame_images, offsets, parents, node_frames = (payload.column() for _ in range(7))
-        for _ in range(18):
-            head.number()
-        for _ in range(head.number()):
-            text.name()
-        for _ in range(head.number()):
+        _, sizes, text, _, frame_images, offsets, parents, node_frames = (payload.column() for _ in range(8))
+        for _ in range(sizes.number()):
             text.number()
             images.append([text.name() for _ in range(3)][0])
             text.number()
             for _ in range(3 * text.number()):
                 text.number()
-        head.number()
+        sizes.number()
         image = offset = frame = 0
-        for _ in range(head.number()):
+        for _ in range(sizes.number()):
             step = frame_images.number()
             image, offset = image + step, offsets.number() + (0 if step else offset)
             frames.append((images[image], offset))
         old = -1
-        for _ in range(head.number()):
+        for _ in range(sizes.number()):
             code, frame = parents.number(), frame + node_frames.signed()
             old += code // 2 if code & 1 else 0
             nodes.append((old if code & 1 else len(nodes) - code // 2, frames[frame]))

@@ -28,10 +28,13 @@ class FaultyStorage : public Storage {
     size_t synced = 0;
   };
 
-  std::unique_ptr<Appender> create(const std::string& name) override {
+  std::unique_ptr<Appender> create(const std::string& name, std::string_view start) override {
     step();
     EXPECT_FALSE(files.contains(name));
-    return std::make_unique<MemoryAppender>(*this, files[name]);
+    auto file = std::make_unique<MemoryAppender>(*this, files[name]);
+    file->append(start);
+    file->sync();
+    return file;
   }
   void discard(const std::string& name) override { files.erase(name); }
 
@@ -100,9 +103,13 @@ TEST(Block, DecodesToWhatWasEncoded) {
     Block block = tables.extend(random_slice(random, i));
     block.place = {random(), i, i + random() % 9, random()};
     block.slice.notes.assign(i % 3, "a note");
-    EXPECT_EQ(decode(encode(block, compressor), decompressor), (std::variant<db::Run, Block>(block)));
+    block.slice.counters = {0, random(), kUnknownCount};
+    const std::string payload = encode(block, compressor);
+    Block decoded = decode_block(payload, BlockPart::kCounts, decompressor).value();
+    decoded.slice.tables = decode_block(payload, BlockPart::kTables, decompressor).value().slice.tables;
+    EXPECT_EQ(decoded, block);
   }
-  EXPECT_EQ(decode(encode(sample_run()), decompressor), (std::variant<db::Run, Block>(sample_run())));
+  EXPECT_EQ(decode_run(encode(sample_run())), sample_run());
 }
 
 TEST(Block, MutatedPayloadsNeverLeadOutsideTheTables) {
@@ -232,7 +239,7 @@ TEST_F(Database, AThousandKillsLoseNothingFlushedAndInflateNothing) {
     kill(child, SIGKILL);
     waitpid(child, nullptr, 0);
     Reading reading;
-    reading.reader.read_directory(directory.path + "/samples/current");
+    reading.read(directory.path);
     ASSERT_THAT(reading.samples,
                 testing::AnyOf((flushed - 1) * slices_[0].samples(), flushed * slices_[0].samples()));
     most = std::max(most, flushed - 1);

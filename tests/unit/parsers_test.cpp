@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 
-#include "libevents/event_spec.h"
+#include "libevents/event_code.h"
 #include "libevents/machine.h"
 #include "libevents/records.h"
 #include "libimage/image_files.h"
@@ -60,7 +60,7 @@ TEST(EventSpec, HasOprofilesFields) {
             std::tuple("perf::cycles", 16, "MISS", false, true));
   for (const char* const bad : {"", ":1", "a:0", "a:1:0:2", "a:1:0:0:0", "a:1:0:1:1:1"})
     EXPECT_THROW(parse_event_spec(bad), Error) << bad;
-  EXPECT_EQ(resolve_event({.name = "Minor-Faults"}).attr.config, PERF_COUNT_SW_PAGE_FAULTS_MIN);
+  EXPECT_EQ(resolve_event({.name = "Minor-Faults"}).front().attr.config, PERF_COUNT_SW_PAGE_FAULTS_MIN);
 }
 
 TEST(RecordDecoder, GivesNothingFromOutsideARecord) {

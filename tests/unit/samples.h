@@ -37,7 +37,7 @@ inline db::Slice random_slice(Random& random, uint32_t nodes = 30) {
     slice.counts.push_back(
         {{below(3), below(2) == 0 ? db::kNone : below(4), i}, {1 + below(9), random() >> 20}});
   }
-  slice.time = {static_cast<int64_t>(random()), static_cast<int64_t>(random()), -5};
+  slice.time = {static_cast<int64_t>(random() >> 3), static_cast<int64_t>(random() >> 3), 5};
   slice.statistics.lost_buffer_full = below(3);
   return slice;
 }
@@ -68,6 +68,10 @@ struct Reading {
                               samples += segment.total.samples();
                             },
                             [this](const std::string& notice) { notices.push_back(notice); }};
+
+  db::Extent read(const std::string& session, const db::DatabaseReader::Select& select = {}) {
+    return reader.read_directories(std::vector{session + "/samples/current"}, select);
+  }
 };
 
 inline std::string mutated(std::string bytes, Random& random) {

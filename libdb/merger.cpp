@@ -1,0 +1,91 @@
+#include "libdb/merger.h"
+
+#include <cerrno>
+
+#include "libdb/count_table.h"
+#include "libdb/framing.h"
+#include "libdb/segment_tables.h"
+#include "libdb/writer.h"
+#include "libutil/clock.h"
+#include "libutil/error.h"
+
+namespace opaline::db {
+namespace {
+
+class Merger {
+ public:
+  Merger(const MergeRequest& request, Appender& target) : request_(request), target_(target) {
+    target_.append(encode_segment_start(*request.sources.front().run));
+  }
+
+  [[nodiscard]] bool is_full() const { return tables_.memory() > request_.table_memory; }
+
+  void add(Outline source) {
+    if (!load_bytes(source)) throw file_error("cannot read " + source.path, ENOENT);
+    SegmentFile file(source.path, source.bytes, decompressor_);
+    const SegmentTables::Ids ids = tables_.add(file.read_tables(), block_.slice.tables);
+    for (const SegmentFile::Entry& entry : file.blocks()) {
+      if (has_slices_ && entry.place.first_slice <= block_.place.last_slice) continue;
+      if (auto slice = file.read_counts(entry)) add(entry.place, std::move(*slice), ids, source.boot_time);
+    }
+  }
+
+  void finish() {
+    if (has_slices_) write_block();
+    target_.sync();
+  }
+
+ private:
+  void add(const BlockPlace& place, Slice slice, const SegmentTables::Ids& ids, int64_t boot_time) {
+    const int64_t step = (boot_time + Period{slice.time.begin, slice.time.end}.middle()) /
+                         (kLevelSeconds[request_.level] * kSecond);
+    // A gap must stay visible, and a slice that an earlier segment has too must stay apart to count once.
+    const bool continues = has_slices_ && step == step_ && place.first_slice == block_.place.last_slice + 1 &&
+                           block_.place.first_slice >= request_.next_slice;
+    if (!continues) {
+      if (std::exchange(has_slices_, true)) write_block();
+      step_ = step;
+      block_.place = place;
+      block_.place.level = request_.level;
+      block_.slice.time.begin = slice.time.begin;
+      block_.slice.counters.assign(slice.counters.size(), 0);
+    }
+    block_.place.last_slice = place.last_slice;
+    block_.slice.time = {block_.slice.time.begin, slice.time.end,
+                         slice.time.wall_end == 0 ? 0 : boot_time + slice.time.end};
+    add_counters(block_.slice.counters, slice.counters);
+    for (const Count& count : slice.counts) counts_.add(ids.translated(count));
+    block_.slice.add_remarks(std::move(slice));
+  }
+
+  void write_block() {
+    block_.slice.counts = counts_.take();
+    sort_counts(block_.slice.counts);
+    block_.place.samples = block_.slice.samples();
+    target_.append(frame_block(encode(block_, compressor_)));
+    block_ = {.first_ids = tables_.sizes()};
+  }
+
+  const MergeRequest& request_;
+  Appender& target_;
+  Compressor compressor_;
+  Decompressor decompressor_;
+  SegmentTables tables_;
+  Block block_;
+  CountTable counts_;
+  bool has_slices_ = false;
+  int64_t step_ = 0;
+};
+
+}  // namespace
+
+size_t merge_segments(const MergeRequest& request, Appender& target) {
+  Merger merger(request, target);
+  size_t taken = 0;
+  while (taken < request.sources.size() && (taken == 0 || !merger.is_full()))
+    merger.add(request.sources[taken++]);
+  merger.finish();
+  return taken;
+}
+
+}  // namespace opaline::db

@@ -1,0 +1,177 @@
+#include "libdb/retention.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <tuple>
+
+#include "libdb/merger.h"
+#include "libdb/writer.h"
+#include "libutil/error.h"
+#include "libutil/file.h"
+#include "libutil/text.h"
+
+namespace opaline::db {
+namespace {
+
+constexpr const char* kUnfinished = ".merging";
+
+// Files take whole blocks.
+uint64_t room_for(const Outline& outline) { return (outline.size + 4095) / 4096 * 4096; }
+
+uint64_t room_for(std::span<const Outline> outlines) {
+  uint64_t total = 0;
+  for (const Outline& outline : outlines) total += room_for(outline);
+  return total;
+}
+
+void remove_file(const std::string& path) {
+  if (unlink(path.c_str()) != 0 && errno != ENOENT) throw file_error("cannot remove " + path, errno);
+}
+
+uint64_t serial_of(const Outline& outline) { return outline.run ? outline.run->serial : 0; }
+
+}  // namespace
+
+void Retention::scan() {
+  make_directories(directory_);
+  auto found = catalog_.scan(directory_, Catalog::Bytes::kDrop);
+  if (!found) throw Error("cannot read " + directory_, "another program is changing it");
+  segments_ = std::move(*found);
+  std::erase_if(segments_, [](const Outline& outline) { return !outline.path.ends_with(".opal"); });
+  align_clocks(segments_);
+  size_ = room_for(segments_);
+  kilobytes_ = static_cast<uint32_t>(*size_ >> 10);
+}
+
+uint64_t Retention::next_serial() {
+  if (!is_directory(directory_)) return 1;
+  scan();
+  size_.reset();
+  return segments_.empty() ? 1 : serial_of(segments_.back()) + 1;
+}
+
+// Whether the collector may still append to it.
+bool Retention::is_live(size_t index) const {
+  const Outline& segment = segments_[index];
+  if (serial_of(segment) != serial_of(segments_.back()) || segment.ends_run || segment.place.level != 0)
+    return false;
+  return std::ranges::none_of(segments_, [&](const Outline& other) {
+    return other.place.run_id == segment.place.run_id && other.place.level == 0 && other.path > segment.path;
+  });
+}
+
+// What a crash has left: unfinished files, and the sources of a merge.
+void Retention::remove_covered() {
+  for (const std::string& name : names_in(directory_)) {
+    if (name.starts_with('.') && !name.starts_with(".nfs"))
+      unlink(sformat("{}/{}", directory_, name).c_str());
+  }
+  const Outline* merged = nullptr;
+  for (const Outline& segment : segments_) {
+    if (!segment.has_slices) continue;
+    if (merged != nullptr && merged->place.run_id == segment.place.run_id &&
+        merged->place.last_slice >= segment.place.last_slice && merged->place.level >= segment.place.level &&
+        !is_live(static_cast<size_t>(&segment - segments_.data()))) {
+      remove_file(segment.path);
+    } else if (segment.place.level != 0) {
+      merged = &segment;
+    }
+  }
+}
+
+std::span<const Outline> Retention::choose_group(uint8_t level) const {
+  const auto fits = [&](size_t index) {
+    const Outline& segment = segments_[index];
+    return segment.has_slices && segment.place.level == level && !full_.contains(segment.path) &&
+           !is_live(index);
+  };
+  std::span<const Outline> oldest;
+  for (size_t first = 0; first < segments_.size(); ++first) {
+    const Outline& segment = segments_[first];
+    const bool is_older =
+        oldest.empty() || (serial_of(segment) == serial_of(oldest[0]) && segment.end < oldest[0].end);
+    if (!is_older || !fits(first)) continue;
+    std::span<const Outline> group(&segment, 1);
+    for (size_t next = first + 1;
+         next < segments_.size() && segments_[next].place.run_id == segment.place.run_id && fits(next) &&
+         room_for(group) + room_for(segments_[next]) <= 3 * segment_size();
+         ++next) {
+      group = {&segment, group.size() + 1};
+    }
+    if (level < kTopLevel || group.size() > 1) oldest = group;
+  }
+  return oldest;
+}
+
+void Retention::merge(std::span<const Outline> group) {
+  const Outline& first = group.front();
+  MergeRequest request{group, std::min<uint8_t>(first.place.level + 1, kTopLevel), 0, table_memory_};
+  for (const Outline& earlier : std::span(std::as_const(segments_).data(), &first)) {
+    if (earlier.has_slices && earlier.place.run_id == first.place.run_id)
+      request.next_slice = std::max(request.next_slice, earlier.place.last_slice + 1);
+  }
+  const std::string unfinished = sformat("{}/{}", directory_, kUnfinished);
+  remove_file(unfinished);
+  group =
+      group.first(merge_segments(request, *create_segment_file(directory_, kUnfinished, Backend::kPlain)));
+  if (group.size() == 1 && first.place.level == kTopLevel) {
+    full_.insert(first.path);
+    return remove_file(unfinished);
+  }
+  const std::string part =
+      sformat("m{}-{}-{}", request.level, first.place.first_slice, group.back().place.last_slice);
+  const std::string path = sformat("{}/{}", directory_, segment_name(*first.run, part));
+  if (std::rename(unfinished.c_str(), path.c_str()) != 0) throw file_error("cannot create " + path, errno);
+  sync_directory(directory_);
+  for (const Outline& source : group) {
+    if (source.path != path) remove_file(source.path);
+  }
+}
+
+bool Retention::coarsen() {
+  std::array<uint64_t, kTopLevel + 1> sizes{};
+  for (const Outline& segment : segments_)
+    sizes[std::min(segment.place.level, kTopLevel)] += room_for(segment);
+  for (;;) {
+    const auto level = static_cast<uint8_t>(std::ranges::max_element(sizes) - sizes.begin());
+    const std::span<const Outline> group = choose_group(level);
+    if (group.empty() && (level == kTopLevel || std::exchange(sizes[level], 0) == 0)) return false;
+    if (group.empty()) continue;
+    // The copy must fit as well, unless the limit has just been lowered.
+    if (*size_ <= limit_ && *size_ + room_for(group) > limit_) return false;
+    merge(group);
+    return true;
+  }
+}
+
+bool Retention::drop_oldest() {
+  const auto age = [&](size_t index) { return std::pair(serial_of(segments_[index]), segments_[index].end); };
+  std::vector<size_t> candidates;
+  for (size_t i = 0; i < segments_.size(); ++i) {
+    if (!is_live(i)) candidates.push_back(i);
+  }
+  if (candidates.empty()) return false;
+  // Events that end together go together, so that no event lacks a run that another still has.
+  const auto oldest = age(std::ranges::min(candidates, {}, age));
+  for (const size_t index : candidates) {
+    if (age(index) != oldest) continue;
+    remove_file(segments_[index].path);
+    full_.erase(segments_[index].path);
+  }
+  return true;
+}
+
+void Retention::make_room(uint64_t bytes) {
+  const auto has_room = [&] { return size_ && *size_ + bytes <= limit_ - limit_ / 8; };
+  if (!has_room()) {
+    scan();
+    remove_covered();
+    for (scan(); !has_room() && (coarsen() || drop_oldest());) scan();
+    segments_ = {};
+  }
+  *size_ += bytes;
+  kilobytes_ = static_cast<uint32_t>(*size_ >> 10);
+}
+
+}  // namespace opaline::db

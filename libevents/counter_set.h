@@ -1,0 +1,97 @@
+#pragma once
+
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "libevents/device_counters.h"
+#include "libevents/event_code.h"
+#include "libevents/perf_event.h"
+#include "libutil/program.h"
+
+namespace opaline {
+
+inline constexpr size_t kMostCounters = 1024;
+
+struct CounterRequest {
+  std::vector<EventSpec> specs;
+  std::vector<EventScope> scopes;  // for the perf events
+  bool inherit = true;             // whether a task's new threads and children count too
+  bool from_exec = false;          // whether counting starts when a child runs its program
+  bool separate_scopes = false;
+};
+
+struct Counter {
+  std::string name;
+  std::optional<EventScope> scope{};  // if they are kept apart
+  bool is_user_only = false;          // for want of permission
+};
+
+// What a counter gained between two reads.
+struct CounterValue {
+  // The worst of what is added up holds.
+  enum class State : uint8_t {
+    kCounted,
+    kNotCounted,  // others held the hardware all the time
+    kReset,       // it went back or stopped at its limit, so the difference is not known
+    kGone,
+    kUnsupported,
+  };
+
+  uint64_t count = 0;  // scaled up if it was not counted all the time
+  uint64_t enabled_ns = 0;
+  uint64_t running_ns = 0;
+  int64_t age = 0;  // how old each of the two values may have been
+  State state = State::kCounted;
+
+  CounterValue& operator+=(const CounterValue& other);
+};
+
+// Perf events and device counters that are read together, on one clock. Use from one thread.
+class CounterSet {
+ public:
+  // Expands wildcards and starts counting. Throws Error if a name is unknown, or nothing can be counted.
+  CounterSet(const CounterRequest& request, ReadPoint point, const Notify& notify);
+
+  [[nodiscard]] const std::vector<Counter>& counters() const { return counters_; }
+
+  // Gives each counter's gain since the last read, or since the start. `values` has a place for each.
+  void read(ReadPoint point, std::span<CounterValue> values);
+
+ private:
+  // Events that the kernel schedules and reads as one.
+  struct Group {
+    size_t scope = 0;
+    std::vector<UniqueFd> fds;
+    std::vector<size_t> members;  // into `events_`
+    std::vector<uint64_t> last;   // enabled, running, and the values
+  };
+  struct Event {
+    EventSpec spec;
+    std::vector<EventCode> codes;
+    size_t first_counter = 0;
+    int refusal = 0;  // an `errno` value
+    bool is_open = false;
+  };
+
+  void add_event(const CounterRequest& request, const EventSpec& spec);
+  void add_devices(const std::string& pattern, ReadPoint point);
+  void open_group(const CounterRequest& request, std::span<Event> events, size_t scope, int cpu);
+  UniqueFd open_event(Event& event, perf_event_attr attr, const EventScope& scope, int leader);
+  void explain(const CounterRequest& request, const Notify& notify);
+  void read_events(std::span<CounterValue> values);
+  void read_devices(ReadPoint point, std::span<CounterValue> values);
+
+  bool separate_scopes_;
+  size_t scopes_;
+  std::vector<Counter> counters_;
+  std::vector<Event> events_;
+  std::vector<Group> groups_;  // by scope
+  DeviceCounters devices_;
+  std::vector<size_t> device_counters_;
+  std::set<std::string> device_names_;
+  DeviceCounters::Values last_device_values_;
+};
+
+}  // namespace opaline

@@ -1,0 +1,222 @@
+// The flame graph. Boxes are made only when they are wide enough to be drawn, so a large profile costs no more.
+"use strict";
+
+/**
+ * Top-down, a box is one of the profile's nodes. Inverted, it is a set of stacks, each followed out to a `cursor`.
+ * @typedef {{label: number, value: number, samples: number, before: number, parent: ?Box, node: number,
+ *   leaves: number[], cursors: number[], children: ?Box[]}} Box
+ * @typedef {{box: Box, x: number, width: number, row: number}} Placed
+ */
+
+const ROW_HEIGHT = 19;
+const NARROWEST = 0.6;
+// Hue and saturation, by kind.
+const PAINTS = [[220, 12], [28, 92], [205, 72], [350, 72], [135, 48], [48, 88], [0, 0]];
+
+/** @param {number} kind @param {number} shade from 0 to 1 @param {boolean} isDark */
+function kindColour(kind, shade, isDark) {
+  const [hue, saturation] = PAINTS[kind];
+  const turn = hue + (shade - 0.5) * 10;
+  return `hsl(${turn} ${isDark ? saturation * 0.62 : saturation}% ${(isDark ? 31 : 69) + shade * 10}%)`;
+}
+
+/** @param {number} change from -1 to 1 @param {boolean} isDark */
+function changeColour(change, isDark) {
+  const strength = Math.min(Math.abs(change), 1);
+  const lightness = isDark ? 24 + 18 * strength : 90 - 25 * strength;
+  return `hsl(${change > 0 ? 354 : 212} ${Math.min(strength * 300, isDark ? 62 : 85)}% ${lightness}%)`;
+}
+
+class Flame {
+  /** @param {Profile} profile @param {HTMLCanvasElement} canvas */
+  constructor(profile, canvas) {
+    this.profile = profile;
+    this.canvas = canvas;
+    this.spacer = /** @type {HTMLElement} */ (canvas.parentElement);
+    this.scroller = /** @type {HTMLElement} */ (this.spacer.parentElement);
+    /** @type {Sums[]} the current profile's, and any baseline's */
+    this.sums = [];
+    this.isInverted = false;
+    this.root = this.zoomed = Flame.newBox(-1, null);
+    /** @type {?Box} */
+    this.cursor = null;
+    /** @type {Placed[]} */
+    this.placed = [];
+    /** @type {?boolean[]} by label */
+    this.matches = null;
+    this.selectedLabel = -1;
+    this.isDark = false;
+  }
+
+  /** @param {number} label @param {?Box} parent @returns {Box} */
+  static newBox(label, parent) {
+    return { label, value: 0, samples: 0, before: 0, parent, node: -1, leaves: [], cursors: [], children: null };
+  }
+
+  /** @param {Sums[]} sums @param {boolean} isInverted */
+  show(sums, isInverted) {
+    const [now, before] = (this.sums = sums);
+    this.isInverted = isInverted;
+    this.cursor = null;
+    const root = (this.root = Flame.newBox(-1, null));
+    Object.assign(root, { value: now.value, samples: now.samples, before: before ? before.value : 0 });
+    for (let node = 0; isInverted && node < now.self.length; node++) {
+      if (now.self[node] || (before && before.self[node])) root.leaves.push(node);
+    }
+    root.cursors = root.leaves;
+  }
+
+  /** @param {Box} box */
+  childrenOf(box) {
+    if (!box.children) box.children = this.isInverted ? this.callersOf(box) : this.calleesOf(box);
+    return box.children;
+  }
+
+  /** @param {Box} box */
+  calleesOf(box) {
+    const { label, end } = this.profile;
+    const [now, before] = this.sums;
+    const children = [];
+    for (let node = box.node + 1; node < (box.node < 0 ? label.length : end[box.node]); node = end[node]) {
+      if (!now.total[node]) continue;
+      const sums = { value: now.total[node], samples: now.totalSamples[node], before: before ? before.total[node] : 0 };
+      children.push(Object.assign(Flame.newBox(label[node], box), sums, { node }));
+    }
+    return children.sort((a, b) => b.value - a.value);
+  }
+
+  /** @param {Box} box */
+  callersOf(box) {
+    const { label, parent } = this.profile;
+    const [now, before] = this.sums;
+    /** @type {Map<number, Box>} */
+    const children = new Map();
+    box.cursors.forEach((cursor, i) => {
+      if (cursor < 0) return;
+      let child = children.get(label[cursor]);
+      if (!child) children.set(label[cursor], (child = Flame.newBox(label[cursor], box)));
+      const leaf = box.leaves[i];
+      child.value += now.self[leaf];
+      child.samples += now.selfSamples[leaf];
+      child.before += before ? before.self[leaf] : 0;
+      child.leaves.push(leaf);
+      child.cursors.push(parent[cursor]);
+    });
+    return [...children.values()].filter((child) => child.value > 0).sort((a, b) => b.value - a.value);
+  }
+
+  // The labels from the root to a box.
+  /** @param {Box} box @returns {number[]} */
+  pathTo(box) {
+    const path = [];
+    for (let at = box; at.parent; at = at.parent) path.unshift(at.label);
+    return path;
+  }
+
+  // As far along a path as there are samples.
+  /** @param {number[]} path */
+  zoomTo(path) {
+    this.zoomed = this.root;
+    for (const label of path) {
+      const child = this.childrenOf(this.zoomed).find((box) => box.label === label);
+      if (!child) break;
+      this.zoomed = child;
+    }
+  }
+
+  layOut() {
+    const width = this.canvas.clientWidth;
+    const scale = width / (this.zoomed.value || 1);
+    const depth = this.pathTo(this.zoomed).length;
+    this.placed = [];
+    for (let box = this.zoomed.parent, row = depth - 1; box; box = box.parent) {
+      this.placed.push({ box, x: 0, width, row: row-- });
+    }
+    let rows = 1;
+    for (const pending = [{ box: this.zoomed, x: 0, width, row: depth }]; pending.length; ) {
+      const place = /** @type {Placed} */ (pending.pop());
+      this.placed.push(place);
+      rows = Math.max(rows, place.row + 1);
+      let x = place.x;
+      for (const box of this.childrenOf(place.box)) {
+        if (box.value * scale < NARROWEST) break;
+        pending.push({ box, x, width: box.value * scale, row: place.row + 1 });
+        x += box.value * scale;
+      }
+    }
+    this.spacer.style.height = `${Math.max(rows, 8) * ROW_HEIGHT}px`;
+  }
+
+  // The change of a box's share, in points.
+  /** @param {Box} box */
+  pointsOf(box) {
+    return this.sums[0].percent(box.value) - this.sums[1].percent(box.before);
+  }
+
+  /** @param {Box} box */
+  colourOf(box) {
+    if (this.matches && this.matches[box.label]) return this.isDark ? "#8b4fd0" : "#c89bff";
+    if (this.sums.length > 1) {
+      const larger = Math.max(this.sums[0].percent(box.value), this.sums[1].percent(box.before));
+      return changeColour((1.5 * this.pointsOf(box)) / (larger || 1), this.isDark);
+    }
+    const kind = box.label < 0 ? 0 : this.profile.about.labels[box.label].kind;
+    return kindColour(kind, (Math.imul(box.label + 1, 0x9e3779b1) >>> 24) / 255, this.isDark);
+  }
+
+  draw() {
+    const height = this.scroller.clientHeight;
+    const pen = prepareCanvas(this.canvas, Math.min(height, this.spacer.clientHeight));
+    const ink = styleValue("--text");
+    pen.font = `11.5px ${styleValue("--mono")}`;
+    const letterWidth = pen.measureText("m").width;
+    const zoomedRow = this.pathTo(this.zoomed).length;
+    for (const { box, x, width, row } of this.placed) {
+      const y = row * ROW_HEIGHT - this.scroller.scrollTop;
+      if (y < -ROW_HEIGHT || y > height) continue;
+      pen.globalAlpha = row < zoomedRow || (this.matches && !this.matches[box.label]) ? 0.5 : 1;
+      pen.fillStyle = this.colourOf(box);
+      pen.fillRect(x, y, width > 2 ? width - 1 : width, ROW_HEIGHT - 1);
+      pen.globalAlpha = 1;
+      pen.fillStyle = pen.strokeStyle = ink;
+      if (box === this.cursor || (box.label === this.selectedLabel && box.label >= 0 && width > 3)) {
+        pen.lineWidth = box === this.cursor ? 2 : 1;
+        pen.strokeRect(x + 0.5, y + 0.5, width - 2, ROW_HEIGHT - 2);
+      }
+      const letters = Math.floor((width - 8) / letterWidth);
+      if (letters < 3) continue;
+      const name = box.label < 0 ? "all" : this.profile.shortName(box.label);
+      pen.fillText(name.length > letters ? `${name.slice(0, letters - 1)}…` : name, x + 4, y + ROW_HEIGHT / 2);
+    }
+  }
+
+  /** @param {MouseEvent} event */
+  boxAt(event) {
+    const x = event.offsetX;
+    const row = Math.floor((event.offsetY + this.scroller.scrollTop) / ROW_HEIGHT);
+    const found = this.placed.find((place) => place.row === row && x >= place.x && x < place.x + place.width);
+    return found ? found.box : null;
+  }
+
+  // Scrolls just far enough to show a box, and so many rows below it.
+  /** @param {Box} box @param {number} more */
+  reveal(box, more) {
+    const top = this.pathTo(box).length * ROW_HEIGHT;
+    const lowest = top + (more + 1) * ROW_HEIGHT - this.scroller.clientHeight;
+    this.scroller.scrollTop = Math.min(Math.max(this.scroller.scrollTop, lowest), Math.max(top - 2 * ROW_HEIGHT, 0));
+  }
+
+  // Returns whether the key is an arrow.
+  /** @param {string} key */
+  moveCursor(key) {
+    const from = this.placed.find((place) => place.box === (this.cursor || this.zoomed));
+    if (!from || !key.startsWith("Arrow")) return false;
+    const inRow = this.placed.filter((place) => place.row === from.row).sort((a, b) => a.x - b.x);
+    const beside = inRow[inRow.indexOf(from) + (key === "ArrowLeft" ? -1 : 1)];
+    const below = this.placed.filter((place) => place.box.parent === from.box).sort((a, b) => a.x - b.x)[0];
+    const next = key === "ArrowDown" ? below : beside;
+    this.cursor = (key === "ArrowUp" ? from.box.parent : next && next.box) || from.box;
+    this.reveal(this.cursor, 1);
+    return true;
+  }
+}

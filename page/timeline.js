@@ -1,0 +1,79 @@
+// Load over time, with a track for each stored counter.
+"use strict";
+
+const LOAD_HEIGHT = 46;
+const TRACK_HEIGHT = 30;
+const MOST_TRACKS = 12;
+
+class Timeline {
+  /** @param {About} about @param {HTMLCanvasElement} canvas */
+  constructor(about, canvas) {
+    this.about = about;
+    this.intervals = about.intervals;
+    this.canvas = canvas;
+    // With many counters, those that stayed at zero would only take room.
+    const all = about.counters.map((_, counter) => counter);
+    const hasMoved = (/** @type {number} */ counter) => about.intervals.some((one) => one.counters[counter]);
+    this.tracks = (all.length > MOST_TRACKS ? all.filter(hasMoved) : all).slice(0, MOST_TRACKS);
+  }
+
+  /** @param {number} time */
+  xOf(time) {
+    const { begin } = this.intervals[0];
+    return ((time - begin) / (this.intervals[this.intervals.length - 1].end - begin || 1)) * this.canvas.clientWidth;
+  }
+
+  /** @param {MouseEvent} event */
+  intervalAt(event) {
+    const x = event.clientX - this.canvas.getBoundingClientRect().left;
+    const found = this.intervals.findIndex((interval) => x < this.xOf(interval.end));
+    return found < 0 ? this.intervals.length - 1 : found;
+  }
+
+  /** @param {number} interval */
+  secondsIn(interval) {
+    return this.intervals[interval].end - this.intervals[interval].begin || 1e-9;
+  }
+
+  /** @param {Sums} sums @param {SampledEvent} event @param {number} interval */
+  describe(sums, event, interval) {
+    const samples = sums.byInterval[interval];
+    const load = (samples * event.microseconds) / 1e6 / this.secondsIn(interval);
+    const counters = this.tracks.map((counter) => {
+      const value = this.intervals[interval].counters[counter];
+      return `${this.about.counters[counter]} ${value === null ? "unknown" : formatCount(value)}`;
+    });
+    const figures = [`${formatCount(samples)} samples`, ...(event.microseconds ? [`load ${load.toFixed(2)}`] : [])];
+    return `${this.intervals[interval].from}: ${[...figures, ...counters].join(", ")}`;
+  }
+
+  /** @param {Sums} sums @param {number} first @param {number} last */
+  draw(sums, first, last) {
+    const pen = prepareCanvas(this.canvas, LOAD_HEIGHT + this.tracks.length * TRACK_HEIGHT);
+    const [accent, faint, line] = ["--accent", "--faint", "--line"].map(styleValue);
+    /** @type {(values: number[], bottom: number, height: number, colour: string) => number} */
+    const drawTrack = (values, bottom, height, colour) => {
+      const rates = values.map((value, i) => value / this.secondsIn(i));
+      const highest = Math.max(...rates);
+      pen.fillStyle = line;
+      pen.fillRect(0, bottom - 1, this.canvas.clientWidth, 1);
+      pen.fillStyle = colour;
+      this.intervals.forEach(({ begin, end }, i) => {
+        const width = this.xOf(end) - this.xOf(begin);
+        const bar = (rates[i] / (highest || 1)) * height;
+        pen.globalAlpha = i >= first && i <= last ? 0.8 : 0.2;
+        pen.fillRect(this.xOf(begin), bottom - bar, width > 3 ? width - 1 : Math.max(width, 1), bar);
+      });
+      pen.globalAlpha = 1;
+      return highest;
+    };
+    drawTrack(this.intervals.map((_, i) => sums.byInterval[i]), LOAD_HEIGHT, LOAD_HEIGHT, accent);
+    pen.font = "11px system-ui, sans-serif";
+    this.tracks.forEach((counter, track) => {
+      const bottom = LOAD_HEIGHT + (track + 1) * TRACK_HEIGHT;
+      const highest = drawTrack(this.intervals.map((one) => one.counters[counter] || 0), bottom, 14, "#2aa587");
+      pen.fillStyle = faint;
+      pen.fillText(`${this.about.counters[counter]}, up to ${formatCount(highest)} a second`, 0, bottom - 21);
+    });
+  }
+}

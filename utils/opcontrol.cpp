@@ -1,0 +1,210 @@
+// opcontrol: sets up, starts and stops the daemon.
+#include <algorithm>
+
+#include "daemon/command.h"
+#include "daemon/status.h"
+#include "libutil/output.h"
+#include "utils/daemon_client.h"
+
+namespace opaline {
+namespace {
+
+using Value = const std::string&;
+using Action = Request::Action;
+
+// Where the last start put its daemon. A new --session-dir takes effect only after that has ended.
+constexpr const char* kRunningKey = "DAEMON_SESSION_DIR";
+
+void notify(Value message) { print_notice("opcontrol", message); }
+
+int run_sibling(Value name, std::vector<std::string> words) {
+  const std::string beside = sformat("{}/{}", directory_name(Greeting::own().path), name);
+  words.insert(words.begin(), access(beside.c_str(), X_OK) == 0 ? beside : name);
+  const ProcessSetup setup;
+  return Command(words, setup).wait();
+}
+
+class Opcontrol {
+ public:
+  int run(int argc, char** argv) {
+    std::vector<Option> options = own_options();
+    move_to_end(options, given_.options());
+    const auto words = parse_options("opcontrol", "[ACTION] [SETTING...]", argc, argv, options);
+    if (!words) return 0;
+    refuse_if(!words->empty(), "it takes only options", "see 'opcontrol --help'");
+    refuse_if(action_ == nullptr && given_.arguments().empty(), "there is no action and no setting",
+              "try 'opcontrol --start'");
+    refuse_if(as_json_ && action_ != &Opcontrol::status, "--json is a form of the status", "add --status");
+    const bool sets_up = action_ == nullptr || action_ == &Opcontrol::start;
+    refuse_if(!sets_up && has_settings(), "of the settings, only --session-dir goes with this action",
+              "give the others alone, or with --start");
+    settings_ = Settings::load();
+    settings_.override_with(given_);
+    directory_ = settings_.session_directory();
+    if (const std::string running = settings_.get(kRunningKey);
+        action_ != nullptr && given_.get("SESSION_DIR").empty() && !running.empty() &&
+        running != directory_ && DaemonClient(running).is_running()) {
+      directory_ = running;
+    }
+    const int status = (this->*(action_ != nullptr ? action_ : &Opcontrol::set_up))();
+    out_.finish();
+    return status;
+  }
+
+ private:
+  using Work = int (Opcontrol::*)();
+
+  std::vector<Option> own_options() {
+    const auto does = [this](Work work, bool is_paused = false) {
+      return [this, work, is_paused](Value value) {
+        refuse_if(std::exchange(action_, work) != nullptr, "it has more than one action",
+                  "give one for each call");
+        argument_ = value;
+        is_paused_ = is_paused;
+      };
+    };
+    return {
+        {"start", 's', nullptr, "start the daemon if need be, and sample", does(&Opcontrol::start)},
+        {"start-daemon", 0, nullptr, "start the daemon, but do not sample yet",
+         does(&Opcontrol::start, true)},
+        {"dump", 'd', nullptr, "save all samples taken so far", does(&Opcontrol::dump)},
+        {"stop", 't', nullptr, "dump and stop sampling, but keep the daemon", does(&Opcontrol::stop)},
+        {"shutdown", 'h', nullptr, "dump and end the daemon", does(&Opcontrol::shut_down)},
+        {"deinit", 0, nullptr, "the same", does(&Opcontrol::shut_down)},
+        {"reset", 0, nullptr, "delete the samples of the profile 'current'", does(&Opcontrol::reset)},
+        {"save", 0, "NAME", "dump, and rename 'current'", does(&Opcontrol::save)},
+        {"status", 0, nullptr, "show the settings in force, and live statistics", does(&Opcontrol::status)},
+        flag_option("json", 0, "with --status, as JSON", as_json_),
+        {"list-events", 'l', nullptr, "the same as ophelp", does(&Opcontrol::list_events)},
+        {"init", 0, nullptr, "check that the kernel can profile the whole system", does(&Opcontrol::init)},
+        {"setup", 0, nullptr, "an optional word before settings", [](Value) {}},
+        {"verbose", 'V', "[LIST]", "accepted for OProfile's sake; has no effect", [](Value) {}},
+    };
+  }
+
+  // Besides --session-dir.
+  [[nodiscard]] bool has_settings() const {
+    return given_.arguments().size() >
+           2 * static_cast<size_t>(std::ranges::count(given_.arguments(), "--session-dir"));
+  }
+
+  void check_settings() const {
+    const CollectorOptions options = settings_.collector_options();
+    for (const EventSpec& event : options.sampling.events) resolve_event(event);
+  }
+
+  static void mention_delay() {
+    notify("the running daemon keeps its settings; the new ones take effect after 'opcontrol --shutdown'");
+  }
+
+  int set_up() {
+    DaemonClient daemon(settings_.get(kRunningKey).empty() ? directory_ : settings_.get(kRunningKey));
+    daemon.take_turn();
+    check_settings();
+    settings_.save();
+    if (daemon.is_running()) mention_delay();
+    return 0;
+  }
+
+  int start() {
+    DaemonClient daemon(directory_);
+    daemon.take_turn();
+    check_settings();
+    if (daemon.ask({is_paused_ ? Action::kStatus : Action::kStart})) {
+      if (has_settings()) mention_delay();
+    } else {
+      std::vector<std::string> words = given_.arguments();
+      words.insert(words.end(), {"--session-dir", directory_});
+      if (is_paused_) words.emplace_back("--paused");
+      if (run_sibling("oprofiled", words) != 0) return 1;
+      out_.write("Daemon started.\n");
+    }
+    if (!is_paused_) out_.write("Profiler running.\n");
+    settings_.set(kRunningKey, directory_);
+    try {
+      if (!given_.arguments().empty() || directory_ != kDefaultDaemonDirectory) settings_.save();
+    } catch (const Error& error) {
+      // A board's root file system may be read-only.
+      notify(sformat("{}. So give the settings again at the next start, and --session-dir with each action",
+                     error.what()));
+    }
+    return 0;
+  }
+
+  int dump() {
+    if (DaemonClient(directory_).ask({Action::kDump})) return 0;
+    throw Error("cannot dump", "no daemon is running for " + directory_,
+                "start one with 'opcontrol --start', or give its --session-dir");
+  }
+
+  int say_ended(bool was_running, const char* text) {
+    was_running ? out_.write(text) : void(write_all(STDERR_FILENO, "Daemon not running\n"));
+    return 0;
+  }
+
+  int stop() { return say_ended(ask_in_turn({Action::kStop}).has_value(), "Stopping profiling.\n"); }
+
+  int shut_down() {
+    DaemonClient daemon(directory_);
+    daemon.take_turn();
+    return say_ended(daemon.shut_down(), "Stopping profiling.\nKilling daemon.\n");
+  }
+
+  // `alone` does the work on the store if there is no daemon.
+  std::optional<std::string> ask_in_turn(const Request& request,
+                                         const std::function<std::string(db::SessionStore&)>& alone = {}) {
+    DaemonClient daemon(directory_);
+    daemon.take_turn();
+    auto reply = daemon.ask(request);
+    if (reply || !alone || !is_directory(directory_ + "/samples")) return reply;
+    db::SessionStore store(directory_, db::SessionStore::Mode::kAppend, db::Backend::kPlain);
+    return alone(store);
+  }
+
+  int reset() {
+    ask_in_turn({Action::kReset}, [](db::SessionStore& store) {
+      store.reset();
+      return "";
+    });
+    return 0;
+  }
+
+  int save() {
+    const auto reply = ask_in_turn({Action::kSave, argument_}, [&](db::SessionStore& store) {
+      return store.save_as(argument_) ? "" : "empty";
+    });
+    if (reply != "") notify("there is nothing to save in " + directory_);
+    return 0;
+  }
+
+  int status() {
+    const auto reply = DaemonClient(directory_).ask({Action::kStatus, as_json_ ? "json" : "text"});
+    out_.write(reply ? *reply
+                     : (as_json_ ? status_json : status_text)(settings_, settings_.collector_options(),
+                                                              std::nullopt));
+    return 0;
+  }
+
+  int list_events() { return run_sibling("ophelp", {}); }
+
+  int init() {
+    probe_kernel_level({.task = -1, .cpu = online_cpus().at(0)});
+    return 0;
+  }
+
+  Work action_ = nullptr;
+  std::string argument_;
+  bool is_paused_ = false;
+  bool as_json_ = false;
+  Settings given_;
+  Settings settings_;
+  std::string directory_;
+  Output out_;
+};
+
+}  // namespace
+}  // namespace opaline
+
+int main(int argc, char** argv) {
+  return opaline::run_program("opcontrol", 1, [&] { return opaline::Opcontrol().run(argc, argv); });
+}

@@ -1,0 +1,250 @@
+// ophelp: says which events this machine has, and what stands in the way of profiling.
+#include <array>
+
+#include "libevents/machine.h"
+#include "libevents/sampling_plan.h"
+#include "libutil/json.h"
+#include "libutil/options.h"
+#include "libutil/output.h"
+#include "utils/diagnosis.h"
+#include "utils/event_listing.h"
+
+namespace opaline {
+namespace {
+
+using Value = const std::string&;
+
+struct CpuType {
+  int number;  // in OProfile 1.4
+  std::string_view name;
+  std::string_view model;  // in libpfm4
+};
+
+constexpr auto kCpuTypes = std::to_array<CpuType>({
+    {0, "i386/ppro", "ppro"},
+    {1, "i386/pii", "pii"},
+    {2, "i386/piii", "p6"},
+    {3, "i386/athlon", "amd64_k7"},
+    {5, "i386/p4", "netburst"},
+    {6, "x86-64/hammer", "amd64_k8_revf"},
+    {7, "i386/p4-ht", "netburst"},
+    {9, "i386/p6_mobile", "pm"},
+    {12, "ppc64/power4", "power4"},
+    {13, "ppc64/power5", "power5"},
+    {15, "ppc64/970", "ppc970"},
+    {30, "i386/core", "coreduo"},
+    {32, "i386/core_2", "core"},
+    {33, "ppc64/power6", "power6"},
+    {35, "x86-64/family10", "amd64_fam10h_barcelona"},
+    {37, "arm/armv6", "arm_1176"},
+    {40, "arm/armv7", "arm_ac8"},
+    {41, "i386/arch_perfmon", "ix86arch"},
+    {42, "x86-64/family11h", "amd64_fam11h_turion"},
+    {43, "ppc64/power7", "power7"},
+    {44, "i386/core_i7", "nhm"},
+    {45, "i386/atom", "atom"},
+    {47, "i386/nehalem", "nhm"},
+    {48, "arm/armv7-ca9", "arm_ac9"},
+    {49, "mips/74K", "mips_74k"},
+    {51, "x86-64/family12h", "amd64_fam12h_llano"},
+    {52, "x86-64/family14h", "amd64_fam14h_bobcat"},
+    {53, "x86-64/family15h", "amd64_fam15h_interlagos"},
+    {54, "i386/westmere", "wsm"},
+    {57, "i386/sandybridge", "snb"},
+    {63, "i386/ivybridge", "ivb"},
+    {65, "arm/armv7-ca7", "arm_ac7"},
+    {66, "arm/armv7-ca15", "arm_ac15"},
+    {67, "i386/haswell", "hsw"},
+    {71, "ppc64/power8", "power8"},
+    {74, "i386/silvermont", "slm"},
+    {75, "arm/armv7-krait", "qcom_krait"},
+    {76, "arm/armv8-xgene", "arm_xgene"},
+    {77, "i386/broadwell", "bdw"},
+    {78, "arm/armv8-ca57", "arm_ac57"},
+    {79, "arm/armv8-ca53", "arm_ac53"},
+    {80, "i386/skylake", "skl"},
+    {81, "i386/goldmont", "glm"},
+    {85, "ppc64/power9", "power9"},
+    {86, "i386/knightslanding", "knl"},
+    {87, "arm/armv8-thunderx2", "arm_thunderx2"},
+});
+
+// Before libpfm4's first use.
+void force_cpu_type(Value typed) {
+  std::string model = to_lower(trim(typed));
+  for (const CpuType& type : kCpuTypes) {
+    if (equal_ignoring_case(model, type.name) || model == std::to_string(type.number)) model = type.model;
+  }
+  setenv("LIBPFM_FORCE_PMU", model.c_str(), 1);
+  if (cpu_model().first != model)
+    throw Error("bad value for --cpu-type", sformat("this build of libpfm4 has no tables for '{}'", typed),
+                "use one of: " + join(list_cpu_models(), ", "));
+}
+
+bool mentions(const NamedEvent& event, Value word) {
+  const auto has = [&](Value text) { return to_lower(text).find(word) != std::string::npos; };
+  return has(event.name) || has(event.description) ||
+         std::ranges::any_of(event.unit_masks,
+                             [&](const UnitMask& mask) { return has(mask.name) || has(mask.description); });
+}
+
+class Ophelp {
+ public:
+  int run(int argc, char** argv) {
+    auto words = parse_options("ophelp", "[OPTION...] [EVENT...]", argc, argv, options());
+    if (!words) return 0;
+    words_ = std::move(*words);
+    if (!cpu_type_.empty()) force_cpu_type(cpu_type_);
+    if (work_ == &Ophelp::list && !words_.empty()) work_ = &Ophelp::print_numbers;
+    const bool takes_events = work_ == &Ophelp::check || work_ == &Ophelp::print_numbers ||
+                              work_ == &Ophelp::print_unit_masks || work_ == &Ophelp::print_extra_bits;
+    refuse_if(takes_events == words_.empty(), takes_events ? "no event is given" : "this takes no event",
+              "see 'ophelp --help'");
+    (this->*work_)();
+    out_.finish();
+    return status_;
+  }
+
+ private:
+  using Work = void (Ophelp::*)();
+
+  std::vector<Option> options() {
+    const auto does = [this](Work work) { return [this, work](Value) { work_ = work; }; };
+    return {
+        {"search", 's', "WORD", "list only the events that mention this",
+         [this](Value word) { searches_.push_back(to_lower(word)); }},
+        {"diagnose", 0, nullptr, "try all that profiling needs, and say what is missing",
+         does(&Ophelp::print_diagnosis)},
+        text_option("session-dir", 0, "DIR", "the directory for --diagnose to check (./oprofile_data)",
+                    session_directory_),
+        {"xml", 'X', nullptr, "list as XML", [this](Value) { layout_ = listing_xml; }},
+        {"json", 0, nullptr, "list, check or diagnose as JSON", [this](Value) { layout_ = listing_json; }},
+        text_option("cpu-type", 'c', "TYPE", "use another CPU's tables, by OProfile's name or libpfm4's",
+                    cpu_type_),
+        {"get-cpu-type", 'r', nullptr, "print the CPU's name", does(&Ophelp::print_cpu)},
+        {"get-default-event", 'd', nullptr, "print the default event", does(&Ophelp::print_default)},
+        {"check-events", 'e', nullptr, "check the events, and print a counter's number for each",
+         does(&Ophelp::check)},
+        {"ignore-count", 'i', nullptr, "the events have no COUNT, as for ocount",
+         [this](Value) { use_ = EventUse::kCounting; }},
+        {"callgraph", 0, "DEPTH", "check the events for use with call stacks, unless DEPTH is 0",
+         [this](Value depth) {
+           with_stacks_ = trim(depth) != "0" && parse_positive("--callgraph", depth, INT32_MAX) != 0;
+         }},
+        {"unit-mask", 'u', nullptr, "print the event's default unit mask", does(&Ophelp::print_unit_masks)},
+        {"extra-mask", 'E', nullptr, "print the edge, any, invert and threshold bits of its unit mask",
+         does(&Ophelp::print_extra_bits)},
+    };
+  }
+
+  static std::string cpu_name() {
+    const std::string model = cpu_model().second;
+    const db::Machine machine = describe_machine();
+    return printable(!model.empty() ? model : machine.cpu.empty() ? machine.architecture : machine.cpu);
+  }
+
+  void list() {
+    EventListing listing{cpu_name(), cpu_type_.empty() ? list_working_events() : list_event_names()};
+    const std::string model = cpu_model().first;
+    std::erase_if(listing.events, [&](const NamedEvent& event) {
+      return (!cpu_type_.empty() && event.source != model) ||
+             !std::ranges::all_of(searches_, [&](Value word) { return mentions(event, word); });
+    });
+    if (listing.events.empty())
+      throw Error("no events", sformat("none that works here mentions '{}'", join(searches_, "' and '")),
+                  "'ophelp --diagnose' says what is missing");
+    out_.write(layout_(listing));
+  }
+
+  void print_cpu() { out_.print("{}\n", cpu_name()); }
+
+  static SamplingPlan plan(const SamplingRequest& request) {
+    std::vector<EventScope> scopes;
+    for (const int cpu : online_cpus()) scopes.push_back({.cpu = cpu});
+    return plan_sampling(request, scopes, false, [](Value notice) { print_notice("ophelp", notice); });
+  }
+
+  void print_default() {
+    const db::Event event =
+        cpu_type_.empty() ? plan({}).events.front().description : db::Event{.name = "cycles"};
+    out_.print("{}:{}:0:{:d}:1\n", event.name, event.period == 0 ? "" : std::to_string(event.period),
+               event.kernel);
+  }
+
+  void check() {
+    SamplingRequest request{.stacks = with_stacks_ ? db::StackMode::kUnwound : db::StackMode::kFlat};
+    for (const std::string& word : words_) parse_event_list(word, use_, request.events);
+    if (cpu_type_.empty()) plan(request);
+    Json json;
+    std::vector<std::string> numbers;
+    json.value(json.each(request.events, [&](const EventSpec& spec) {
+      numbers.push_back(std::to_string(numbers.size()));
+      for (const EventCode& code : resolve_event(spec)) {
+        const perf_event_attr& attr = code.attr;
+        json.object("event", spec.text, "type", attr.type, "config", attr.config, "config1", attr.config1,
+                    "config2", attr.config2, "kernel", attr.exclude_kernel == 0, "user",
+                    attr.exclude_user == 0, "precision", static_cast<unsigned>(attr.precise_ip), "core_type",
+                    code.core_type, "cpus", code.cpus);
+      }
+    }));
+    out_.print("{}\n", layout_ == listing_json ? json.take() : join(numbers, " "));
+  }
+
+  [[nodiscard]] NamedEvent find(Value word) const {
+    const EventSpec spec = parse_event_spec(word, use_);
+    for (const NamedEvent& event : list_event_names()) {
+      if (equal_ignoring_case(event.name, spec.name) && event.source != "tracepoint" &&
+          !event.name.ends_with('/'))
+        return event;
+    }
+    return {.code = resolve_event(spec).front().attr.config};
+  }
+
+  void print_numbers() {
+    for (const std::string& word : words_) out_.print("{}\n", find(word).code);
+  }
+
+  void print_unit_masks() {
+    for (const std::string& word : words_) out_.print("{}\n", default_unit_mask(find(word)));
+  }
+
+  void print_extra_bits() {
+    constexpr uint64_t kExtraBits = 0xffa40000;  // in x86's event select register
+    for (const std::string& word : words_) {
+      const perf_event_attr attr = resolve_event(parse_event_spec(word, use_)).front().attr;
+      out_.print("{}\n", attr.type == PERF_TYPE_RAW ? attr.config & kExtraBits : 0);
+    }
+  }
+
+  void print_diagnosis() {
+    constexpr std::array kLevels = {"ok", "limited", "missing"};
+    const std::vector<Finding> findings = diagnose(session_directory_);
+    Json json;
+    json.value(json.each(findings, [&](const Finding& finding) {
+      const char* const level = kLevels[static_cast<size_t>(finding.level)];
+      json.object("subject", finding.subject, "level", level, "detail", finding.detail);
+      if (layout_ != listing_json)
+        out_.print("{:<9}{:<19}{}\n", level, finding.subject, printable(finding.detail));
+      if (finding.level == Finding::Level::kMissing) status_ = 1;
+    }));
+    if (layout_ == listing_json) out_.print("{}\n", json.take());
+  }
+
+  Work work_ = &Ophelp::list;
+  std::string (*layout_)(const EventListing&) = listing_text;
+  std::vector<std::string> words_;
+  std::vector<std::string> searches_;
+  std::string session_directory_ = "oprofile_data";
+  std::string cpu_type_;
+  EventUse use_ = EventUse::kSampling;
+  bool with_stacks_ = false;
+  int status_ = 0;
+  Output out_;
+};
+
+}  // namespace
+}  // namespace opaline
+
+int main(int argc, char** argv) {
+  return opaline::run_program("ophelp", 1, [&] { return opaline::Ophelp().run(argc, argv); });
+}
