@@ -257,19 +257,47 @@ tests_unit_tests_SOURCES = \
   tests/unit/database_test.cpp \
   tests/unit/parsers_test.cpp \
   tests/unit/pipeline_test.cpp \
+  tests/unit/retention_test.cpp \
   tests/unit/samples.h \
+  tests/unit/selection_test.cpp \
   tests/unit/unwind_test.cpp
 tests_unit_tests_LDADD = $(collect_libraries) $(report_libraries) -lpfm $(POPT_LIBS) $(GTEST_LIBS)
 endif
 
-# Built by `./dev fuzz`.
-EXTRA_PROGRAMS = tests/fuzz/oprofile_file tests/fuzz/perf_data
-tests_fuzz_oprofile_file_SOURCES = tests/fuzz/oprofile_file.cpp
-tests_fuzz_oprofile_file_LDADD = lib/libpp.a lib/libutil.a
-tests_fuzz_oprofile_file_LDFLAGS = -fsanitize=fuzzer
-tests_fuzz_perf_data_SOURCES = tests/fuzz/perf_data.cpp
-tests_fuzz_perf_data_LDADD = $(collect_libraries) $(base_libraries) $(CORE_LIBS)
-tests_fuzz_perf_data_LDFLAGS = -fsanitize=fuzzer
+EXTRA_PROGRAMS = bench/simulate
+bench_simulate_SOURCES = bench/simulate.cpp
+bench_simulate_LDADD = $(base_libraries) $(POPT_LIBS) $(CORE_LIBS)
 
-EXTRA_DIST = $(page_files) LICENSE README.md CHANGELOG.md dev bench doc \
+# Built by `./dev fuzz`, each from the source of its name.
+AM_DEFAULT_SOURCE_EXT = .cpp
+LDADD = $(collect_libraries) $(report_libraries) -lpfm $(POPT_LIBS)
+EXTRA_PROGRAMS += tests/fuzz/control tests/fuzz/database tests/fuzz/jit_files tests/fuzz/named_stacks \
+  tests/fuzz/oprofile_file tests/fuzz/perf_data tests/fuzz/specification tests/fuzz/unwind_tables
+
+commands = $(notdir $(bin_PROGRAMS:$(EXEEXT)=))
+
+if MANUAL
+man1_MANS = $(commands:%=man/%.1)
+man/%.1: doc/man/%.md
+	$(AM_V_GEN)$(MKDIR_P) man && $(LOWDOWN) -s -Tman --out-no-smarty -M title=$* -M section=1 \
+	  -M source='$(PACKAGE_STRING)' -M volume='Opaline Manual' -o $@ $<
+endif
+
+unitdir = $(UNIT_DIRECTORY)
+unit_DATA = packaging/oprofiled.service
+noinst_SCRIPTS = packaging/oprofiled.init
+packaging/oprofiled.%: packaging/oprofiled.%.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) packaging && sed 's|@bindir[@]|$(bindir)|' $< >$@
+
+zshdir = $(datadir)/zsh/site-functions
+dist_zsh_DATA = packaging/_opaline
+completions = $(commands:%=$(DESTDIR)$(datadir)/bash-completion/completions/%)
+install-data-local:
+	for file in $(completions); do \
+	  $(MKDIR_P) "$${file%/*}" && $(INSTALL_DATA) $(srcdir)/packaging/completion.bash "$$file" || exit; done
+uninstall-local:
+	rm -f $(completions)
+
+CLEANFILES = $(man1_MANS) $(unit_DATA) $(noinst_SCRIPTS) $(EXTRA_PROGRAMS)
+EXTRA_DIST = LICENSE README.md CHANGELOG.md dev bench doc packaging page \
   tests/conftest.py tests/boards tests/commands tests/lab tests/programs tests/support

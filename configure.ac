@@ -25,6 +25,12 @@ AC_ARG_WITH([debuginfod],
 
 AC_ARG_WITH([curl], [AS_HELP_STRING([--without-curl], [no oppush, and no reports on a fleet])], [], [with_curl=check])
 
+AC_ARG_WITH([systemd-unit-dir], [AS_HELP_STRING([--with-systemd-unit-dir=DIR], [where to install the daemon's unit])],
+  [UNIT_DIRECTORY=$withval], [UNIT_DIRECTORY='${prefix}/lib/systemd/system'])
+AC_SUBST([UNIT_DIRECTORY])
+AC_CHECK_PROG([LOWDOWN], [lowdown], [lowdown])
+AM_CONDITIONAL([MANUAL], [test -n "$LOWDOWN"])
+
 CXX="$CXX -std=c++20"
 AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <bit>
 #include <span>]], [[return std::bit_cast<int>(0.0F);]])], [],

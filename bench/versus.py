@@ -43,8 +43,21 @@ def commands(tool: str, mode: str, period: int, everything: bool, out: str) -> t
         view = ["-l"] if mode == "flat" else ["--format=folded"]
         return record + (["-s"] if everything else []), ["opreport", f"--session-dir={out}", *view]
     graph = {"flat": [], "fp": ["-g"], "unwind": ["--call-graph=dwarf"]}
-    record = ["perf", "record", "-q", "-N", "-B", "--no-bpf-event", "-o", f"{out}/perf.data",
-              "-e", "cpu-clock", "-c", str(period), *graph[mode]]
+    record = [
+        "perf",
+        "record",
+        "-q",
+        "-N",
+        "-B",
+        "--no-bpf-event",
+        "-o",
+        f"{out}/perf.data",
+        "-e",
+        "cpu-clock",
+        "-c",
+        str(period),
+        *graph[mode],
+    ]
     record += (["-z"] if tool == "perf -z" else []) + (["-a"] if everything else [])
     report = ["perf", "report", "-i", f"{out}/perf.data", "--stdio", "--no-inline", "--no-children", "-n"]
     view = ["--sort=dso,sym"] if mode == "flat" else ["--sort=comm", "-g", "folded,0,caller,count"]
@@ -135,8 +148,9 @@ def main() -> None:
 
     tools = ["perf"] + ([] if options.no_z else ["perf -z"]) + (["opaline"] if shutil.which("operf") else [])
     rounds = [{tool: measure(tool, options) for tool in tools} for _ in range(options.runs)]
-    table = {tool: {name: statistics.median(r[tool][name] for r in rounds) for name in rounds[0][tool]}
-             for tool in tools}
+    table = {
+        tool: {name: statistics.median(r[tool][name] for r in rounds) for name in rounds[0][tool]} for tool in tools
+    }
     if options.json:
         print(json.dumps(table))
         return

@@ -58,7 +58,7 @@ std::optional<Outline> Catalog::read_outline(const std::string& path, Bytes byte
   outline.run = file.run();
   if (outline.run) outline.place.run_id = outline.run->id;
   for (const SegmentFile::Entry& block : file.blocks()) add_block(outline, block);
-  if (bytes == Bytes::kDrop) std::string().swap(outline.bytes);
+  if (bytes == Bytes::kDrop && outline.has_slices) std::string().swap(outline.bytes);
   return outline;
 }
 

@@ -24,7 +24,7 @@ struct Outline {
   int64_t end = 0;
   int64_t boot_time = 0;  // by the wall clock, as its last slice with a set clock tells
   bool ends_run = false;
-  std::string bytes;  // empty unless they were asked for
+  std::string bytes;  // with slices, empty unless they were asked for
 };
 
 // Remembers the segments that can no longer change, so that a second look reads only the others.

@@ -165,8 +165,10 @@ Extent DatabaseReader::read_directories(std::span<const std::string> directories
       move_to_end(outlines, std::move(*found));
     }
     if (select) selection_ = select(extent);
-    return !select || std::ranges::all_of(
-                          outlines, [&](Outline& outline) { return !needs(outline) || load_bytes(outline); });
+    // One that had no slices is not read again: with any, it would have another place in the order.
+    return !select || std::ranges::all_of(outlines, [&](Outline& outline) {
+      return !outline.has_slices || !needs(outline) || load_bytes(outline);
+    });
   };
   for (int looks = 1; !look(); ++looks) {
     if (looks < kMostLooks) continue;

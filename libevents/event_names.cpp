@@ -24,6 +24,7 @@ std::vector<pfm_pmu_info_t> pfm_pmus() {
 
 void add_pfm_events(const pfm_pmu_info_t& pmu, std::vector<NamedEvent>& events) {
   const bool is_generic = pmu.type == PFM_PMU_TYPE_OS_GENERIC;
+  const bool is_own = cpu_model().first == pmu.name;
   for (int index = pmu.first_event; index != -1; index = pfm_get_event_next(index)) {
     pfm_event_info_t info{};
     info.size = sizeof(info);
@@ -32,9 +33,9 @@ void add_pfm_events(const pfm_pmu_info_t& pmu, std::vector<NamedEvent>& events) 
     if (is_generic &&
         (info.equiv == nullptr || std::string_view(info.equiv).find(':') == std::string_view::npos))
       continue;
-    const std::string name = is_generic        ? to_lower(info.name)
-                             : pmu.is_dfl != 0 ? info.name
-                                               : sformat("{}::{}", pmu.name, info.name);
+    const std::string name = is_generic ? to_lower(info.name)
+                             : is_own   ? info.name
+                                        : sformat("{}::{}", pmu.name, info.name);
     events.push_back({name, is_generic ? "generic" : pmu.name, info.desc, info.code});
     for (int i = 0; i < info.nattrs && !is_generic; ++i) {
       pfm_event_attr_info_t mask{};

@@ -92,7 +92,8 @@ int64_t parse_time(std::string_view option, std::string_view typed, int64_t now,
     time = at_clock(local_parts(now), word == "today" ? 0 : -1, std::string(trim(rest)).c_str());
   } else if (const auto seconds = text.starts_with('@') ? to_duration(text.substr(1)) : std::nullopt) {
     time = seconds;
-  } else if (text.find_first_not_of("0123456789.") == std::string::npos) {
+  } else if (text.find_first_not_of("0123456789.") == std::string::npos &&
+             std::ranges::count(text, '.') < 2) {
     throw Error(failure, sformat("'{}' has no unit", typed),
                 "write 10s or 10m for so long ago, or @ before seconds since 1970");
   } else if (const auto ago = to_duration(text.substr(

@@ -1,5 +1,6 @@
 #include "libpp/fleet_filter.h"
 
+#include <utf8.h>
 #include <map>
 
 #include "libpp/clickhouse.h"
@@ -12,7 +13,8 @@ namespace {
 using List = Specification::List;
 
 std::string to_regex(std::string_view pattern) {
-  std::string regex = "(?s)^";
+  const bool is_utf8 = utf8::is_valid(pattern.begin(), pattern.end());
+  std::string regex = "^";
   for (size_t i = 0; i < pattern.size(); ++i) {
     const char letter = pattern[i];
     const size_t close = letter == '[' ? pattern.find(']', i + 2) : std::string_view::npos;
@@ -21,7 +23,9 @@ std::string to_regex(std::string_view pattern) {
           .append(pattern.substr(i, close + 1 - i).substr(pattern[i + 1] == '!' ? 2 : 1));
       i = close;
     } else if (letter == '*' || letter == '?') {
-      regex += letter == '*' ? ".*" : ".";
+      regex += letter == '*' ? "\\C*" : "\\C";  // any byte, also one that is not UTF-8
+    } else if (!is_utf8 && static_cast<unsigned char>(letter) >= 0x80) {
+      regex += "\\C";  // the server takes no such byte in an expression
     } else {
       if (letter == '\\' && i + 1 < pattern.size()) ++i;
       regex.append(std::ispunct(static_cast<unsigned char>(pattern[i])) != 0 ? "\\" : "") += pattern[i];
@@ -30,7 +34,7 @@ std::string to_regex(std::string_view pattern) {
   return regex + '$';
 }
 
-std::string base_name_of(std::string_view column) { return sformat("extract({}, '[^/]*$')", column); }
+std::string base_name_of(std::string_view column) { return sformat("splitByChar('/', {})[-1]", column); }
 
 std::string matches(std::string_view column, const List& patterns) {
   List parts;

@@ -35,7 +35,8 @@ double upper_median(std::vector<double> values) {
 
 // An unchanged cost has a vote too, and a tie goes against finding a regression.
 Yardstick yardstick_from(const std::vector<Counts>& voters, double same_cost) {
-  constexpr double kMedianOfChiSquared = 0.455;
+  // Twice the median of a squared normal variable, since so few voters often scatter that much by chance.
+  constexpr double kUsualSquare = 0.91;
   std::vector<double> ratios = {same_cost};
   std::ranges::transform(voters, std::back_inserter(ratios), ratio_of);
   Yardstick yardstick{upper_median(ratios)};
@@ -47,7 +48,7 @@ Yardstick yardstick_from(const std::vector<Counts>& voters, double same_cost) {
     if (distance < kAgreeing) agreeing = {agreeing.before + voter.before, agreeing.after + voter.after};
   }
   if (size_of(agreeing) != 0) yardstick = {ratio_of(agreeing), size_of(agreeing)};
-  if (squares.size() >= 5) yardstick.scatter = std::max(1.0, upper_median(squares) / kMedianOfChiSquared);
+  if (squares.size() >= 5) yardstick.scatter = std::max(1.0, upper_median(squares) / kUsualSquare);
   return yardstick;
 }
 

@@ -154,7 +154,8 @@ class Opreport {
     refuse_if((call_graph_ ? 1 : 0) + (tree_ ? 1 : 0) + (timeline_ ? 1 : 0) + (by_hosts_ ? 1 : 0) +
                       (options_.details ? 1 : 0) >
                   1,
-              "--details, --callgraph, --tree, --timeline and --hosts cannot go together", "choose one");
+              "--details, --callgraph, --tree, --timeline and --hosts cannot go with each other",
+              "choose one");
     refuse_if(options_.details && format_ >= Format::kFolded, "--details cannot go with a format for stacks",
               "choose one");
     refuse_if(((timeline_ && !is_page) || by_hosts_) && !is_table,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from support.faults import mounted_faults
 from support.tools import TOP, Programs
 
 
@@ -14,10 +15,13 @@ def scratch():
     directory = Path(tempfile.mkdtemp(prefix="opaline-"))
     directory.chmod(0o755)
     shutil.copytree(TOP / "build/bin", directory / "bin")
+    if others := os.environ.get("OPALINE_TEST_COMMANDS"):
+        shutil.copytree(others, directory / "bin", dirs_exist_ok=True)
     os.environ["PATH"] = f"{directory}/bin:{os.environ['PATH']}"
     os.environ.update(
         DEBUGINFOD_URLS="",
         LC_ALL="C",
+        no_proxy="127.0.0.1,localhost",
         HOME=str(directory),
         XDG_CACHE_HOME=os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache")),
         RUSTUP_HOME=os.environ.get("RUSTUP_HOME", os.path.expanduser("~/.rustup")),
@@ -39,6 +43,12 @@ def here(scratch, monkeypatch):
 @pytest.fixture(scope="session")
 def programs(scratch):
     return Programs(scratch)
+
+
+@pytest.fixture
+def faults(programs, here):
+    with mounted_faults(programs, here) as mounted:
+        yield mounted
 
 
 def pytest_unconfigure(config):

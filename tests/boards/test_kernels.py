@@ -33,7 +33,7 @@ def test_f18_modules_that_come_and_go(programs, arch):
             assert all(name.startswith((module, "(no symbol)")) for name in counts), (session, counts)
 
 
-def test_f09_f31_f33_f35(programs):
+def test_f09_f31_f33_f35_addresses_rates_and_hotplug(programs):
     board = Board("amd64", programs)
     for program in ("tasks", "shares"):
         board.install(program)

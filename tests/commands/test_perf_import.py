@@ -137,7 +137,7 @@ def test_malformed_files_are_refused_with_the_place_and_leave_nothing(programs):
     data.records.append(data.pack("IHH", 9, 0, 4))
     for content, message in (
         (b"", "is empty"),
-        (b"text" * 99, "does not start as perf.data"),
+        (b"\x01text" * 99, "is not perf.data"),
         (good[:150], r"at byte \d+"),
         (data.file(), r"claims to have 4 bytes, at byte \d+"),
     ):

@@ -427,7 +427,7 @@ def test_tasks_outside_a_pid_namespace_are_one_total(programs):
         (["--cpu-list=3-1", "true"], "0,2-3"),
         (["-C", "9999", "true"], "CPU 9999"),
         (["-e", "cpu-clock:5", "true"], "at least 10000"),
-        (["-e", "cpu-clock:x", "true"], "not a positive number"),
+        (["-e", "cpu-clock:1e6", "true"], "not a positive number"),
         (["-e", "cpu-clock,cpu-clock", "true"], "twice"),
         (["-p", "4194305"], "no such process"),
         (["--cgroup=absent"], "no such cgroup"),

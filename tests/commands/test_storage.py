@@ -3,7 +3,6 @@ import errno
 import os
 import shutil
 import signal
-import subprocess
 import time
 from pathlib import Path
 
@@ -28,32 +27,6 @@ from support.tools import (
 )
 
 pytestmark = can_record
-
-
-class Faults:
-    def set(self, *lines):
-        Path("next").write_text("".join(f"{operation} {code} {nth}\n" for operation, code, nth in lines))
-        os.rename("next", "control")
-
-    def log(self):
-        return [line.split(maxsplit=2) for line in Path("log").read_text().splitlines()]
-
-
-@pytest.fixture
-def faults(programs, here):
-    """Mounts the faulty file system on `mnt`, with its files in `disk`."""
-    if not os.access("/dev/fuse", os.W_OK):
-        pytest.skip("needs /dev/fuse")
-    for name in ("disk", "mnt"):
-        Path(name).mkdir()
-    program = programs.build("faultfs", "-D_FILE_OFFSET_BITS=64", "-I/usr/include/fuse3", "-lfuse3")
-    server = subprocess.Popen([program, here / "disk", here / "control", here / "log", here / "mnt"])
-    wait_until(lambda: os.path.ismount("mnt"))
-    yield Faults()
-    Faults().set()
-    run("fusermount3", "-uz", here / "mnt")
-    server.terminate()
-    server.wait()
 
 
 @pytest.mark.parametrize("refused", ["truncate", "fallocate", "flock", "only mappings"])
@@ -114,7 +87,8 @@ def test_a_fault_at_any_call_loses_nothing_and_inflates_nothing(programs, faults
 
 def test_each_flush_is_synced_before_the_next_write(programs, faults):
     record(programs.shares, 1200, session="mnt")
-    operations = [operation for operation, _, path in faults.log() if path.endswith(".opal")]
+    operations = [operation for operation, _, path in faults.log() if "lock" not in path.replace("clock", "")]
+    operations = [operation for operation in operations if operation in ("create", "write", "fsync")]
     assert len(operations) >= 7 and operations == ["create"] + ["write", "fsync"] * (len(operations) // 2)
 
 

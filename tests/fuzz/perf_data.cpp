@@ -8,7 +8,7 @@ namespace {
 
 class Nowhere : public opaline::db::Storage, public opaline::db::Appender {
  public:
-  std::unique_ptr<Appender> create(const std::string& /*name*/) override {
+  std::unique_ptr<Appender> create(const std::string& /*name*/, std::string_view /*start*/) override {
     return std::make_unique<Nowhere>();
   }
   void discard(const std::string& /*name*/) override {}

@@ -3,7 +3,7 @@ import functools
 import shutil
 from pathlib import Path
 
-from support.tools import TOP, run
+from support.tools import TOP, run, start
 
 TRIPLETS = {
     "armhf": "arm-linux-gnueabihf",
@@ -24,11 +24,11 @@ def tools_for(arch):
 class Board:
     """The test's directory is the board's /mnt. `install` puts a program in its /tmp."""
 
-    def __init__(self, arch, programs):
+    def __init__(self, arch, programs, tools=("operf", "opreport")):
         self.arch, self.programs = arch, programs
         for directory in ("bin", "sysroot/tmp"):
             Path(directory).mkdir(parents=True)
-        for tool in ("operf", "opreport"):
+        for tool in tools:
             shutil.copy(tools_for(arch) / tool, "bin")
 
     def install(self, name, *flags, stripped=False, output=None):
@@ -37,7 +37,13 @@ class Board:
         twin = shutil.copy(self.programs.build(name, *flags, compiler=f"{triplet}-gcc"), f"sysroot/tmp/{output}")
         run(*([f"{triplet}-strip", "-o", f"bin/{output}", twin] if stripped else ["cp", twin, "bin"]))
 
-    def run(self, script, *options):
+    def command(self, script, options):
         prologue = "set -e; cp bin/* /tmp; export PATH=/tmp:$PATH\n"
         options += ("-p", "libxxhash0") if self.arch == "amd64" else ()  # its opreport is not static
-        return run(TOP / "tests/lab/guest", *options, self.arch, ".", prologue + script, timeout=900)
+        return TOP / "tests/lab/guest", *options, self.arch, ".", prologue + script
+
+    def run(self, script, *options):
+        return run(*self.command(script, options), timeout=900)
+
+    def start(self, script, *options):
+        return start(*self.command(script, options), start_new_session=True)

@@ -15,6 +15,9 @@ import pytest
 TOP = Path(__file__).resolve().parents[2]
 SOURCES = TOP / "tests/programs"
 SHARED = TOP.parent / "shared"
+SIMULATE = TOP / "build/bench/simulate"
+# Markup, quotes, terminal codes, separators, and bytes that are not UTF-8.
+HOSTILE = "(1) \x1b[31m</script><img src=x onerror=f()>'\"&;,\n\udcff\u202e"
 CLOCK = "cpu-clock:250000"
 PER_MS = 4
 PARANOID = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
@@ -148,3 +151,11 @@ def peak_megabytes(process):
                 peak = int(line.split()[1]) / 1024
         time.sleep(0.02)
     return peak
+
+
+def import_folded(counts, profile="current"):
+    """Makes a profile of `s` with exactly these stacks."""
+    Path("stacks").write_bytes(os.fsencode("".join(f"{stack} {count}\n" for stack, count in counts.items())))
+    run("opimport", "-o", profile, "stacks")
+    Path("s/samples").mkdir(parents=True, exist_ok=True)
+    os.rename(f"{profile}/samples/current", f"s/samples/{profile}")

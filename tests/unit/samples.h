@@ -62,10 +62,13 @@ inline void add_meaning(const db::Slice& slice, Meaning& meaning) {
 struct Reading {
   Meaning meaning;
   uint64_t samples = 0;
+  uint64_t counted = 0;  // by the first counter
   std::vector<std::string> notices;
   db::DatabaseReader reader{[this](db::Segment&& segment) {
                               add_meaning(segment.total, meaning);
                               samples += segment.total.samples();
+                              for (const db::Stretch& stretch : segment.stretches)
+                                counted += stretch.counters.empty() ? 0 : stretch.counters[0];
                             },
                             [this](const std::string& notice) { notices.push_back(notice); }};
 

@@ -1,0 +1,278 @@
+"""The formats that other tools open, importing them again, the terminal, and the regression gate."""
+import gzip
+import json
+import os
+import re
+import shutil
+import subprocess
+from collections import Counter
+from pathlib import Path
+from xml.etree import ElementTree
+
+import jsonschema
+import pytest
+
+from support.terminal import Terminal
+from support.tools import (
+    HOSTILE,
+    TOP,
+    build_id,
+    can_record,
+    document,
+    import_folded,
+    record,
+    report,
+    rows,
+    run,
+    stacks,
+    symbols,
+)
+
+pytestmark = can_record
+SCHEMA = TOP / "build/tools/speedscope/package/dist/release/file-format-schema.json"
+
+
+@pytest.fixture(scope="module")
+def recorded(programs, scratch):
+    script = f"{programs.shares} 300; {programs.inlined} 200"
+    record("-g", "sh", "-c", script, session=scratch / "exported")
+    return scratch / "exported"
+
+
+@pytest.fixture
+def session(recorded):
+    Path("s").symlink_to(recorded)
+
+
+def pprof(*argv):
+    return run("go", "tool", "pprof", *argv).stdout
+
+
+def pprof_totals(path, *argv):
+    text = pprof("-top", "-nodefraction=0", *argv, path)
+    flat = Counter(
+        {
+            line[2].removesuffix(" (inline)"): int(line[1])
+            for line in re.finditer(r"^ *(\d+) +\S+% +\S+% +\d+ +\S+% +(.*)$", text, re.M)
+        }
+    )
+    return int(re.search(r"of (\d+) total", text)[1]), flat
+
+
+def callgrind_totals(path):
+    text = run("callgrind_annotate", "--threshold=100", "--auto=no", "--show-percs=no", path)
+    assert "WARNING" not in text.stderr
+    return Counter(
+        {line[2]: int(line[1].replace(",", "")) for line in re.finditer(r"^ *([\d,]+) +(.*)$", text.stdout, re.M)}
+    )
+
+
+def speedscope_stacks(path):
+    content = json.loads(Path(path).read_text())
+    found, (profile,) = Counter(), content["profiles"]
+    for stack, weight in zip(profile["samples"], profile["weights"]):
+        found[";".join(content["shared"]["frames"][frame]["name"] for frame in stack)] += weight
+    return found
+
+
+def svg_titles(path):
+    return [title.text for title in ElementTree.parse(path).iter("{http://www.w3.org/2000/svg}title")]
+
+
+def test_pprof_has_the_totals_mappings_lines_and_labels(session, programs):
+    report("--format=pprof", "-o", "p")
+    total, flat = pprof_totals("p")
+    assert (total, flat["sixty"]) == (symbols().total(), symbols("--inline")["sixty"]) and flat[
+        "shapes::innermost"
+    ] > 500
+    raw = pprof("-raw", "p")
+    assert f"{programs.shares} {build_id(programs.shares)}" in raw and "inlined.cpp:9 " in raw
+    assert pprof_totals("p", "-tagfocus=process=shares")[1].total() == symbols("process:shares").total()
+    report("--no-inline", "-o", "p.pb.gz", "image:inlined")
+    assert pprof_totals("p.pb.gz")[0] == symbols("image:inlined").total() and "innermost" not in pprof(
+        "-top", "p.pb.gz"
+    )
+
+
+def test_callgrind_has_the_totals_and_the_calls(session):
+    for options in (["--format=callgrind"], ["-g"]):
+        report(*options, "-o", "callgrind.out")
+        totals = callgrind_totals("callgrind.out")
+        assert totals.pop("PROGRAM TOTALS") == totals.total() == symbols().total()
+        assert [count for name, count in totals.items() if ":sixty " in name] == [symbols()["sixty"]]
+    inclusive = run("callgrind_annotate", "--inclusive=yes", "--auto=no", "--show-percs=no", "callgrind.out").stdout
+    assert re.search(rf"{sum(n for stack, n in stacks().items() if ';thirty' in stack):,} .*:thirty ", inclusive)
+
+
+def test_speedscope_has_the_stacks(session):
+    report("--format=speedscope", "-o", "p")
+    found = speedscope_stacks("p")
+    assert found.total() == symbols().total() and any(
+        stack.endswith("innermost(int) (inlined)") or "innermost (inlined)" in stack for stack in found
+    )
+    assert all(found[stack] == count for stack, count in stacks("--inline").items() if stack.endswith("main;sixty"))
+    if not SCHEMA.exists():
+        pytest.skip("needs speedscope's schema, which ./dev check takes from npm")
+    jsonschema.validate(json.loads(Path("p").read_text()), json.loads(SCHEMA.read_text()))
+
+
+def test_svg_has_boxes_in_proportion(session):
+    report("--format=svg", "-o", "p", "image:shares")
+    total, sixty = stacks("image:shares").total(), sum(n for stack, n in stacks().items() if ";sixty" in stack)
+    assert svg_titles("p")[0] == f"all ({total} samples, 100.00%)"
+    box = re.search(rf'<title>sixty \({sixty} samples[^<]*</title><rect [^>]*width="([\d.]+)"', Path("p").read_text())
+    assert float(box[1]) == pytest.approx(1180 * sixty / total, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "name, form",
+    [
+        ("a.CSV", "csv"),
+        ("a.json", "json"),
+        ("a.folded", "folded"),
+        ("a.svg", "svg"),
+        ("a.html", "html"),
+        ("a.pprof", "pprof"),
+        ("a.speedscope.json", "speedscope"),
+        ("a.txt", "text"),
+    ],
+)
+def test_the_format_follows_the_file_name(session, name, form):
+    report("-o", name)
+    report(f"--format={form}", "-o", "named.csv")
+    assert Path(name).read_bytes() == Path("named.csv").read_bytes()
+
+
+def test_pprof_and_folded_stacks_come_back(session, programs):
+    for name in ("p.pb.gz", "p.folded"):
+        report("--inline", "-o", name)
+        run("opimport", "-o", name[2:], name)
+        assert stacks(session=name[2:]) == stacks("--inline")
+    assert symbols("process:shares", session="pb.gz")["sixty"] == symbols("--inline")["sixty"]
+    assert document(session="pb.gz")["events"][0]["period"] == 250000
+    for kind, name in (("pprof", "p.pb.gz"), ("folded", "p.folded")):
+        with open(name) as source:
+            run("opimport", f"--from={kind}", "-o", f"piped-{kind}", "-", stdin=source)
+        assert stacks(session=f"piped-{kind}") == stacks("--inline")
+    assert "does not start as perf.data" in run("opimport", "--from=perf", "-o", "x", "p.folded", status=1).stderr
+    Path("cut").write_bytes(Path("p.pb.gz").read_bytes()[:-40])
+    assert "cut short" in run("opimport", "-o", "x", "cut", status=1).stderr and not list(Path("x").rglob("*.opal"))
+
+
+def test_a_profile_from_gos_own_runtime():
+    Path("main.go").write_text(
+        'package main\nimport ("os"; "runtime/pprof"; "time")\n//go:noinline\nfunc spin() (n int) {\n'
+        "for start := time.Now(); time.Since(start) < 500*time.Millisecond; { for i := 0; i < 1e6; i++ { n += i } }\nreturn }\n"
+        'func main() { f, _ := os.Create("p"); pprof.StartCPUProfile(f); spin(); pprof.StopCPUProfile() }'
+    )
+    run("go", "run", "main.go")
+    run("opimport", "-o", "s", "p")
+    total, flat = pprof_totals("p", "-sample_index=samples")
+    assert (symbols().total(), symbols()["main.spin"]) == (total, flat["main.spin"])
+
+
+def test_folded_stacks_as_people_save_them():
+    Path("f").write_bytes(b"\xef\xbb\xbf# mine\r\n\r\n  p;main;a b\t3  \r\np;main;a b 4\rp;main 0\np;c 1")
+    Path("z").write_bytes(gzip.compress(Path("f").read_bytes()))
+    for name in "fz":
+        run("opimport", "-o", f"{name}s", name)
+        assert stacks(session=f"{name}s") == {"p;main;a b": 7, "p;c": 1}
+    for content, cause in (
+        (b"p;a 1\np;b 1,5\n", "line 2"),
+        ("p;a 1".encode("utf-16"), "UTF-16"),
+        (b"p" + b";f" * 70000 + b" 1", "more than 65536 frames"),
+    ):
+        Path("f").write_bytes(content)
+        assert cause in run("opimport", "-o", "x", "f", status=1).stderr
+
+
+def test_any_bytes_stay_text_and_lose_no_sample(programs):
+    """In a path and a thread's name, and in a symbol."""
+    run("objcopy", "--redefine-sym", f"sixty={HOSTILE.replace('=', '')}", programs.shares, "renamed")
+    name = HOSTILE.replace("/", "")
+    shutil.copy("renamed", name)
+    record("-g", f"./{name}", 100)
+    total = symbols().total()
+    for output in (
+        "p.pb.gz",
+        "callgrind.out",
+        "p.speedscope.json",
+        "p.svg",
+        "p.html",
+        "p.folded",
+        "p.xml",
+        "p.csv",
+        "p.json",
+        "p.txt",
+    ):
+        report("-l", "-o", output)
+        assert output == "p.pb.gz" or not re.search(
+            "[\x00-\x08\x0b-\x1f]|<img",
+            Path(output).read_text()
+            if output[-3:] in ("svg", "tml", "xml")
+            else Path(output).read_text().replace("<img", ""),
+        )
+    assert pprof_totals("p.pb.gz")[0] == speedscope_stacks("p.speedscope.json").total() == stacks().total() == total
+    assert callgrind_totals("callgrind.out").total() == 2 * total and any(
+        "<img" in title for title in svg_titles("p.svg")
+    )
+    for command in (("opreport", "-l"), ("optop",)):
+        with Terminal(*command, "--session-dir=s") as terminal:
+            assert r"\x1b[31m" in terminal.wait_for("thirty")
+
+
+def test_colour_and_bars_only_on_a_terminal(session):
+    assert "\x1b" not in report("-l").stdout and "█" not in report("-l").stdout
+    for environment, has_colour in (((), True), (("NO_COLOR=1",), False)):
+        with Terminal("opreport", "--session-dir=s", "-l", "-t", "2", environment=environment) as terminal:
+            assert re.search(r"█.* sixty", terminal.wait_for("ended with 0"))
+            assert ("\x1b[3" in terminal.screen("-e")) == has_colour
+        Path("tmux.socket").unlink(missing_ok=True)
+
+
+def test_a_closed_pipe_is_quiet_even_if_its_signal_is_ignored(session):
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = subprocess.run(
+        ["sh", "-c", "trap '' PIPE; opreport --session-dir=s"], stdout=writer, stderr=subprocess.PIPE
+    )
+    assert (result.returncode, result.stderr) == (141, b"")
+    assert "No space left" in report("--format=html", "-o", "/dev/full", status=1).stderr
+
+
+def gate(status, *options):
+    return report("--fail-on-regression=10", *options, "{", "session:previous", "}", "{", "}", status=status)
+
+
+def test_the_gate_passes_an_unchanged_program_and_fails_a_slower_function(programs):
+    record(programs.shares, 600)
+    record(programs.shares, 600)
+    assert "regression" not in gate(0).stderr
+    record(programs.build("shares", "-DFIRST_SHARE=0.72"), 600)
+    assert (
+        re.search(r"regression in cpu-clock: sixty \+(1[5-9]|2[0-5])", gate(2).stderr)
+        and "thirty" not in gate(2).stderr
+    )
+    assert [row["symbol"] for row in rows("{", "session:previous", "}", "{", "}") if row["significant"] == "1"] == [
+        "sixty"
+    ]
+    report("--fail-on-regression=40%", "{", "session:previous", "}", "{", "}")
+    assert "needs two profiles" in report("--fail-on-regression=1", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "after, status",
+    [
+        ((6000, 3000, 1000), 0),
+        ((9000, 4500, 1500), 0),
+        ((3000, 3000, 1000), 0),
+        ((4200, 2100, 700), 0),
+        ((6000, 3000, 1300), 2),
+        ((5040, 2100, 700), 2),
+    ],
+    ids=["same", "slower machine", "one improved", "faster machine", "one slower", "one slower on a faster machine"],
+)
+def test_the_gate_measures_against_the_other_functions(after, status):
+    for name, amounts in (("previous", (6000, 3000, 1000)), ("current", after)):
+        import_folded({f"p;{function}": amount for function, amount in zip("abc", amounts)}, profile=name)
+    gate(status)

@@ -1,0 +1,287 @@
+"""oppush and reports on a fleet, on two real ClickHouse shards."""
+import itertools
+import os
+import random
+import shutil
+import signal
+import ssl
+import threading
+import time
+import urllib.request
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from cluster import PASSWORD, SERVER, Cluster
+
+from support.tools import (
+    HOSTILE,
+    SIMULATE,
+    can_record,
+    finish,
+    parse_folded,
+    record,
+    report,
+    rows,
+    run,
+    segments,
+    stacks,
+    start,
+    start_recording,
+    symbols,
+    wait_until,
+)
+
+pytestmark = [can_record, pytest.mark.skipif(not SERVER.exists(), reason="needs Debian's clickhouse-server")]
+DATABASES = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def cluster(scratch):
+    with Cluster(scratch / "cluster") as started:
+        yield started
+
+
+@pytest.fixture
+def url(cluster):
+    return cluster.create(f"fleet{next(DATABASES)}")
+
+
+def push(url, *argv, session="s", **options):
+    return run("oppush", f"--session-dir={session}", *argv, url, **options)
+
+
+def fleet(url, *argv, **options):
+    return run("opreport", f"--fleet={url}", *argv, **options)
+
+
+def fleet_stacks(url, *argv):
+    return parse_folded(fleet(url, "--format=folded", *argv, status=None).stdout)
+
+
+def query(cluster, url, sql, shard=0):
+    return cluster.shards[shard].query(sql, url.rpartition("/")[2])
+
+
+def local(*argv):
+    """On all the sessions under `hosts`."""
+    return report("session:" + ",".join(f"./{path}/samples/current" for path in sorted(Path("hosts").iterdir())), *argv)
+
+
+@pytest.fixture
+def two_firmwares(url, programs):
+    slower = programs.build("shares", "-DFIRST_SHARE=0.9")
+    for host, program, version in (("a", programs.shares, "1.2"), ("b", slower, "1.3")):
+        record(
+            "-g",
+            "--flush-interval=50ms",
+            "--counters=faults",
+            "sh",
+            "-c",
+            f"{program} 300; {programs.inlined} 50",
+            session=f"hosts/{host}",
+        )
+        push(url, f"--host={host}", f"--label=fw={version}", "--label", "site=x", session=f"hosts/{host}")
+
+
+def test_reports_equal_the_local_ones(url, two_firmwares, programs):
+    middle = rows("--timeline", session="hosts/a")[3]["time"]
+    views = [
+        "",
+        "-l",
+        "-l -g",
+        "-d",
+        "-c",
+        "-l --inline",
+        "-l image:shares",
+        "-l lib-image:*/inl[a-z]ned",
+        "-l inlined",
+        "-l image-exclude:shares",
+        "-l process:sh?res",
+        f"-l --since=@{middle}",
+        f"-l --until=@{middle}",
+        "-l event:CPU-clock count:250000",
+        "--timeline=1s",
+    ]
+    for view in map(str.split, views):
+        assert sorted(fleet(url, "--format=csv", *view).stdout.splitlines()) == sorted(
+            local("--format=csv", *view).stdout.splitlines()
+        ), view
+    assert (
+        fleet(url, "--format=folded").stdout == local("--format=folded").stdout
+        and fleet(url, "-l", "-n").stdout == local("-l", "-n").stdout
+    )
+    for name in ("p.html", "p.svg", "p.pb.gz", "p.speedscope.json", "callgrind.out", "p.xml", "p.json"):
+        fleet(url, "-o", name)
+        assert Path(name).stat().st_size > 500
+
+
+def test_hosts_labels_and_comparisons(url, two_firmwares):
+    assert fleet_stacks(url, "host:a") == fleet_stacks(url, "label:fw=1.2", "label:site=x") == stacks(session="hosts/a")
+    assert fleet_stacks(url, "label:fw=1.2,fw=1.3") == fleet_stacks(url, "label:fw") == fleet_stacks(url, "host:*")
+    compared = ("{", "label:fw=1.2", "}", "{", "label:fw=1.3", "}")
+    assert (
+        "regression in cpu-clock: sixty"
+        in fleet(url, "--fail-on-regression=20", "-o", "p.html", *compared, status=2).stderr
+    )
+    lines = [line.split(",") for line in fleet(url, "--hosts", "-i", "sixty", "--format=csv").stdout.splitlines()[1:]]
+    assert [(line[1], int(line[2]), int(line[4])) for line in lines] == [
+        (host, symbols(session=f"hosts/{host}")["sixty"], symbols(session=f"hosts/{host}").total()) for host in "ba"
+    ]
+    assert "% of host" in fleet(url, "--hosts").stdout and "fw=1.2 site=x" in fleet(url, "label:fw=9", status=1).stderr
+
+
+def test_labels_and_names_are_data(url, programs):
+    name = HOSTILE.replace("/", "").replace(",", "")
+    shutil.copy(programs.shares, name)
+    record("-g", f"./{name}", 50)
+    push(url, f"--host={name}", f"--label=note={name}")
+    assert fleet_stacks(url, f"host:{name}", f"label:note={name}", f"image:{name}") == stacks(f"image:{name}")
+    assert fleet_stacks(url, "host:(1)*", "process:*1) *") == stacks("process:*1) *")
+    assert "matches nothing" in fleet(url, "host:x' OR '1'='1", status=1).stderr
+    assert "bad name" in run("oppush", "--init", f"{url}`;DROP", status=1).stderr
+
+
+def test_totals_survive_kills_of_pushers_and_a_server(cluster, url):
+    run(SIMULATE, "--hosts=6", "--slices=150", "--samples=2000", "--stacks=3000", "hosts")
+    chance = random.Random(9)
+    for attempt in range(8):
+        pushers = [start("oppush", "--session-dir=hosts/*", url) for _ in range(2)]
+        time.sleep(0.1 + chance.random() * 0.15 * attempt)
+        if attempt in (3, 5):
+            cluster.shards[attempt % 3 // 2].kill()
+            cluster.shards[attempt % 3 // 2].start()
+        for pusher in pushers:
+            pusher.kill()
+            pusher.wait()
+    for pusher in [start("oppush", "--session-dir=hosts/*", url) for _ in range(2)]:
+        finish(pusher)
+    assert "0 new slices" in push(url, session="hosts/*").stderr
+    assert fleet(url, "--format=folded").stdout == local("--format=folded").stdout
+    assert fleet(url, "-l", "-n").stdout == local("-l", "-n").stdout
+
+
+def test_a_stack_is_sent_once_and_a_dead_shard_is_an_error(cluster, url):
+    run(SIMULATE, "--hosts=12", "--slices=3", "--stacks=200", "hosts")
+    for host in Path("hosts").iterdir():
+        push(url, session=host)
+    assert query(cluster, url, "SELECT count() = uniqExact(id) FROM stacks") == "1"
+    assert all(int(query(cluster, url, "SELECT count() FROM stacks_local", shard)) for shard in (0, 1))
+    cluster.shards[1].kill()
+    try:
+        result = fleet(url, "-l", status=1)
+        assert "a shard is down" in result.stderr and not result.stdout
+    finally:
+        cluster.shards[1].start()
+
+
+def test_slices_that_were_merged_after_a_push_count_once(cluster, url):
+    """A store as it was early on, and as it is after its first slices have been merged with later ones."""
+    run(SIMULATE, "--slices=3000", "--samples=300", "--stacks=200", "--max-size=256K", "s")
+    run_id = int(segments()[0].name.split(".")[1], 16)
+    push(url)
+    wide = query(cluster, url, "SELECT count() FROM slices WHERE last_slice > first_slice")
+    # Earlier, finer pushes of the same run: copies of one slice's rows under ranges that merged ones now cover.
+    query(
+        cluster,
+        url,
+        f"""INSERT INTO samples_local SELECT time, run, toUInt64(1 + number), kind, application, thread, pid, tid, cpu, function, stack,
+        samples, weight FROM (SELECT *, arrayJoin(range(40)) AS number FROM samples WHERE run = {run_id} LIMIT 400)""",
+    )
+    query(
+        cluster,
+        url,
+        f"""INSERT INTO slices_local (id, run, first_slice, last_slice, samples, begin_ns, end_ns)
+        SELECT 1 + number, {run_id}, 30 + number, 30 + number, 10, 1, 2 FROM numbers(40)""",
+    )
+    assert int(wide) > 3 and fleet_stacks(url) == stacks() and stacks().total() == 900000
+
+
+def test_follow_goes_on_through_an_outage_and_a_rename(cluster, url, programs):
+    busy = start(programs.shares, 600000)
+    operf = start_recording("-g", "--flush-interval=50ms", "--pid", busy.pid)
+    pusher = start("oppush", "--follow", "--interval=50ms", "--session-dir=s", url)
+    try:
+        wait_until(lambda: fleet_stacks(url))
+        cluster.shards[0].kill()
+        assert "stay in the session" in pusher.stderr.readline()
+        finish(operf, signal=signal.SIGINT)
+        record(programs.tasks, "threads", 50)
+        cluster.shards[0].start()
+        wait_until(lambda: fleet_stacks(url) == stacks("session:previous,current"))
+    finally:
+        for process in (busy, operf, pusher):
+            process.kill()
+
+
+@pytest.mark.parametrize("twins", ["--root=sysroot", "--image-path=sysroot"])
+def test_one_server_other_profiles_and_stripped_code(cluster, programs, here, twins):
+    url = f"{cluster.shards[0].url}/single{next(DATABASES)}"
+    run("strip", "-o", "shares", programs.shares)
+    record("./shares", 100)
+    record(programs.tasks, "threads", 20)
+    Path(f"sysroot/{here}").mkdir(parents=True)
+    shutil.copy(programs.shares, f"sysroot/{here}")
+    assert "oppush --init" in push(url, status=1).stderr
+    run("oppush", "--init", url)
+    assert "nothing has been pushed" in fleet(url, status=1).stderr
+    push(url, twins, "--profile=previous")
+    assert fleet_stacks(url) == stacks(twins, "session:previous") and "shares;sixty" in fleet_stacks(url)
+
+
+def test_credentials_and_the_documented_queries(cluster, url, programs):
+    record("-g", programs.shares, 50)
+    Path("good").write_text(f"pusher:{PASSWORD}\r\n")
+    Path("bad").write_text("pusher:wrong-word")
+    refused = push(url, "--credentials=bad", status=1).stderr + fleet(url, "--credentials=bad", status=1).stderr
+    assert refused.count("USER:PASSWORD") == 2 and "wrong-word" not in refused
+    assert "wrong-word" not in push(url.replace("//", "//pusher:wrong-word@"), status=1).stderr
+    push(url, "--credentials=good", "--label=fw=1.3")
+    fleet(url, env={**os.environ, "OPALINE_FLEET_CREDENTIALS": f"pusher:{PASSWORD}"})
+    text = (Path(__file__).parents[2] / "doc/fleet.md").read_text()
+    answers = [
+        query(cluster, url, sql) for block in text.split("```sql")[1:] for sql in block.split("```")[0].split(";")[:-1]
+    ]
+    assert f"sixty\t{symbols()['sixty']}" in "\n".join(answers)
+
+
+def test_tls_is_verified(cluster, url, programs):
+    class Relay(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = urllib.request.Request(
+                cluster.shards[0].url + self.path,
+                self.rfile.read(int(self.headers["Content-Length"])),
+                dict(self.headers),
+            )
+            body = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).read()
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(body)
+
+    run(
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-keyout",
+        "key",
+        "-out",
+        "cert",
+        "-subj",
+        "/CN=test",
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain("cert", "key")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as relay:
+        relay.socket = context.wrap_socket(relay.socket, server_side=True)
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        secure = f"https://127.0.0.1:{relay.server_port}/{url.rpartition('/')[2]}"
+        record(programs.shares, 50)
+        assert "SSL_CERT_FILE" in push(secure, status=1).stderr
+        push(secure, env={**os.environ, "SSL_CERT_FILE": "cert"})
+        relay.shutdown()
+    assert fleet_stacks(url) == stacks()

@@ -1,0 +1,210 @@
+"""The HTML page, in headless Chromium."""
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from selenium import webdriver
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.chrome.service import Service
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.ui import Select
+
+from support.tools import HOSTILE, SIMULATE, can_record, import_folded, record, report, run, stacks, symbols
+
+pytestmark = can_record
+FLAGS = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync window-size=1400,1500"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
+    for flag in FLAGS.split() + (["no-sandbox"] if os.geteuid() == 0 else []):
+        options.add_argument(f"--{flag}")
+    driver = webdriver.Chrome(service=Service(shutil.which("chromedriver")), options=options)
+    yield driver
+    driver.quit()
+
+
+class Page:
+    def __init__(self, driver):
+        self.driver = driver
+
+    def open(self, *argv):
+        report("-o", "profile.html", *argv)
+        self.visit(Path("profile.html").resolve().as_uri())
+
+    def visit(self, address):
+        self.driver.get("about:blank")
+        self.driver.get(address)
+        self.evaluate("page.about.nodes")
+
+    def evaluate(self, expression):
+        return self.driver.execute_script(f"return pageReady.then((page) => {expression})")
+
+    def __getitem__(self, selector):
+        return self.driver.find_element(By.CSS_SELECTOR, selector)
+
+    def number(self, selector, pattern=r"([\d,]+) samples"):
+        return int(re.search(pattern, self[selector].text)[1].replace(",", ""))
+
+    def table(self, name):
+        return self.evaluate(
+            f"[...document.querySelectorAll('#{name} tbody tr')].map((r) => [...r.cells].map((c) => c.textContent))"
+        )
+
+    def boxes(self):
+        """The middle and the width of each, by name."""
+        return self.evaluate(
+            "Object.fromEntries(page.flame.placed.filter((p) => p.box.label >= 0).sort((a, b) => a.width - b.width).map((p) => "
+            "[page.profile.shortName(p.box.label), [p.x + p.width / 2, (p.row + 0.5) * ROW_HEIGHT, p.width]]))"
+        )
+
+    def point(self, selector, x, y):
+        size = self[selector].size
+        return ActionChains(self.driver, duration=0).move_to_element_with_offset(
+            self[selector], x - size["width"] / 2, y - size["height"] / 2
+        )
+
+    def click_box(self, name):
+        self.point("#flame", *self.boxes()[name][:2]).click().perform()
+
+    def press(self, *keys):
+        ActionChains(self.driver).send_keys(*keys).perform()
+
+
+@pytest.fixture
+def page(browser):
+    yield Page(browser)
+    assert not browser.get_log("browser")
+
+
+STACKS = {
+    "app;main;parse;read": 100,
+    "app;main;parse": 50,
+    "app;main;draw;read": 200,
+    "app;main;draw;draw": 400,
+    "other;idle": 250,
+}
+
+
+def test_click_zoom_search_and_the_address(page):
+    import_folded(STACKS)
+    page.open()
+    width = page["#flame"].size["width"]
+    assert page.number("#total") == 1000 and page.boxes()["draw"][2] == pytest.approx(0.6 * width, abs=1)
+    page.click_box("parse")
+    assert page["#status"].text.startswith("15.00%, 150 samples: parse") and "draw" not in page.boxes()
+    assert page.boxes()["read"][2] == pytest.approx(width * 2 / 3, abs=1)
+    page.press("/", "REA")
+    assert page["#matched"].text == "30.00% matched (300)" and [row[3] for row in page.table("list")] == ["read"]
+    page.visit(page.driver.current_url)
+    assert page["#matched"].text == "30.00% matched (300)" and "draw" not in page.boxes()
+    page.press(Keys.ESCAPE, Keys.ESCAPE, "/", "/^(draw|read)$/")
+    assert page["#matched"].text == "70.00% matched (700)" and "idle" in page.boxes()
+
+
+def test_the_table_callers_inversion_keys_and_themes(page):
+    import_folded(STACKS)
+    page.open()
+    assert page.table("list")[0][:4] == ["400", "40.00%", "60.00%", "draw"]
+    page["[data-sort=total]"].click()
+    assert page.table("list")[0][2:4] == ["75.00%", "main"]
+    page["#list tbody tr:nth-child(3)"].click()
+    assert page.table("callers") == [["200", "66.67%", "draw"], ["100", "33.33%", "parse"]]
+    page["#callers tbody tr"].send_keys(Keys.ENTER)
+    assert page.table("callees") == [["400", "66.67%", "draw"], ["200", "33.33%", "read"]]
+    page["#inverted"].click()
+    page["#flame"].send_keys(Keys.DOWN, Keys.RIGHT, Keys.DOWN, Keys.ENTER)
+    assert page["#status"].text.startswith("20.00%, 200 samples: draw") and "parse" not in page.boxes()
+    light = page["body"].value_of_css_property("background-color")
+    page.press("t")
+    assert page["body"].value_of_css_property("background-color") != light and "theme=" in page.driver.current_url
+
+
+def test_a_real_profile_with_periods_pickers_and_source(page, programs):
+    script = f"{programs.shares} 400; sleep 0.5; {programs.inlined} 200; {programs.tasks} threads 50"
+    record(
+        "-g", "--flush-interval=50ms", "--counters=page-faults", "sh", "-c", script, events="cpu-clock:250000,faults:5"
+    )
+    page.open()
+    assert not page.evaluate("page.about.sources.length") and "sleep 0.5" in page["#target"].text
+    assert os.uname().nodename in page["#machine"].text and page.number("#total") == symbols("event:cpu-clock").total()
+    page.open("--source")
+    kinds = dict(page.evaluate("page.about.labels.map((l) => [l.short || l.name, KINDS[l.kind]])"))
+    assert [kinds[name] for name in ("sixty", "shapes::innermost")] == [
+        "application",
+        "inlined",
+    ] and "library" in kinds.values()
+    page.click_box("shapes::innermost")
+    assert "the hot line" in page.table("lines")[0][2]
+    page["#reset"].click()
+
+    intervals = page.evaluate(
+        "page.about.intervals.map((one) => ({...one, x: page.timeline.xOf((one.begin + one.end) / 2)}))"
+    )
+    page.point("#timeline", intervals[1]["x"], 20).click_and_hold().perform()
+    page.point("#timeline", intervals[4]["x"], 20).release().perform()
+    expected = symbols("event:cpu-clock", f"--since=@{intervals[1]['begin']}", f"--until=@{intervals[4]['end']}")
+    assert (
+        page.number("#total") == expected.total()
+        and "inlined" not in page.boxes()
+        and "page-faults" in page["#moment"].text
+    )
+    page["#reset"].click()
+
+    for picker, start in (("#process", "tasks ("), ("#thread", "tasks (")):
+        choice = Select(page[picker])
+        text = next(option.text for option in choice.options if option.text.startswith(start))
+        choice.select_by_visible_text(text)
+    tid = text[7:-1]
+    assert page.number("#total") == symbols("event:cpu-clock", "image:tasks", f"tid:{tid}").total()
+    page["#reset"].click()
+    Select(page["#event"]).select_by_visible_text("faults")
+    assert page.number("#total") == symbols("event:faults").total()
+
+
+def test_moved_sources_and_what_is_cut(page, programs):
+    Path("old").mkdir()
+    for name in ("shares.c", "spin.h"):
+        shutil.copy(Path(__file__).parents[1] / "programs" / name, "old")
+    run("gcc", "-O2", "-g", "old/shares.c", "-o", "shares")
+    record("-g", "--stack-size=256", "./shares", 100)
+    os.rename("old", "new")
+    page.open("--source", "--search-dirs=new")
+    page.click_box("sixty")
+    assert page.table("lines")[0][2] == "SPINNER(FIRST);" and "are cut short" in page["#notices"].text
+
+
+def test_a_comparison(page):
+    import_folded(STACKS, profile="previous")
+    import_folded({**STACKS, "app;main;parse": 300})
+    page.open("{", "session:previous", "}", "{", "}")
+    before, after, points, cost, name, _ = page.table("list")[0]
+    assert (before, after, points, name) == ("5.00%", "24.00%", "+19.00", "parse") and float(
+        cost[:-1]
+    ) == pytest.approx(500, abs=2)
+    assert page.table("list")[1][3] == "noise"
+    page.click_box("parse")
+    assert "32.00%, 400 samples, +17.00 points" in page["#status"].text
+
+
+def test_names_stay_text(page):
+    name = HOSTILE.replace("\n", "").replace(";", "")
+    import_folded({f"{name};{name}": 5})
+    page.open()
+    page["#list tbody tr"].click()
+    assert (
+        "</script><img" in page["h2"].text
+        and not page.evaluate("document.images.length")
+        and page.number("#total") == 5
+    )
+
+
+def test_a_million_samples_on_100000_stacks_fit_in_5_mb(page):
+    run(SIMULATE, "--slices=250", "--samples=4000", "--stacks=100000", "--even", "s")
+    page.open()
+    assert len(stacks()) > 95000 and Path("profile.html").stat().st_size < 5e6 and page.number("#total") == 10**6
