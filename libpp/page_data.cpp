@@ -221,7 +221,7 @@ class PageData {
     const Profile& profile = report_.profile;
     const auto write_event = [&](const SampleClass& column) {
       const db::Event& event = profile.events[column.event].run.event;
-      json_.object("name", event.name, "rate", db::describe_rate(event), "seconds",
+      json_.object("name", event.name, "rate", db::describe_rate(event), "microseconds",
                    seconds_per_sample(event) * 1e6, "duration", event.is_duration);
     };
     const auto write_thread = [&](const db::Thread& thread) {

@@ -12,7 +12,7 @@ namespace {
 
 constexpr double kWidth = 1200;
 constexpr double kMargin = 10;
-constexpr double kNarrowest = 0.1;
+constexpr double kNarrowest = 0.25;
 constexpr double kLetterWidth = 6.7;
 constexpr size_t kRowHeight = 17;
 constexpr size_t kTop = 56;
@@ -99,8 +99,8 @@ void write_svg(Report& report, Output& out) {
     out.print(
         "<g><title>{} ({}, {:.2f}%)</title><rect x=\"{:.1f}\" y=\"{}\" width=\"{:.1f}\" height=\"{}\" "
         "rx=\"2\" fill=\"{}\"/>",
-        xml_text(label.name), counted(amount.samples, "sample"), percent(amount, whole), box.x, y, box.width,
-        kRowHeight - 1,
+        xml_text(box.width < 4 ? label.short_name : label.name), counted(amount.samples, "sample"),
+        percent(amount, whole), box.x, y, box.width, kRowHeight - 1,
         colour(kPaints[static_cast<size_t>(label.kind)],
                0.66 + static_cast<double>(label.hash() % 13) / 100));
     if (const auto letters = static_cast<size_t>(std::max(box.width - 4, 0.0) / kLetterWidth); letters >= 4)

@@ -14,8 +14,9 @@ const NARROWEST = 0.6;
 const PAINTS = [[220, 12], [28, 92], [205, 72], [350, 72], [135, 48], [48, 88], [0, 0]];
 
 /** @param {number} kind @param {number} shade from 0 to 1 @param {boolean} isDark */
-function kindColour(kind, shade, isDark) {
-  const [hue, saturation] = PAINTS[kind];
+function kindColour(kind, shade, isDark, isNameless = false) {
+  const [hue, full] = PAINTS[kind];
+  const saturation = isNameless ? full * 0.4 : full;
   const turn = hue + (shade - 0.5) * 10;
   return `hsl(${turn} ${isDark ? saturation * 0.62 : saturation}% ${(isDark ? 31 : 69) + shade * 10}%)`;
 }
@@ -160,8 +161,10 @@ class Flame {
       const larger = Math.max(this.sums[0].percent(box.value), this.sums[1].percent(box.before));
       return changeColour((1.5 * this.pointsOf(box)) / (larger || 1), this.isDark);
     }
-    const kind = box.label < 0 ? 0 : this.profile.about.labels[box.label].kind;
-    return kindColour(kind, (Math.imul(box.label + 1, 0x9e3779b1) >>> 24) / 255, this.isDark);
+    const { kind, name } = this.profile.about.labels[box.label] || { kind: 0, name: "" };
+    const isNameless = name.startsWith("[");
+    const shade = isNameless ? 1 : (Math.imul(box.label + 1, 0x9e3779b1) >>> 24) / 255;
+    return kindColour(kind, shade, this.isDark, isNameless);
   }
 
   draw() {

@@ -67,7 +67,7 @@ class Page {
     document.title = `${target} · Opaline`;
     byId("target").textContent = titles.length ? `${titles[0]} → ${titles[1]}: ${target}` : target || "Opaline";
     byId("machine").textContent = machine;
-    byId("notices").append(...notices.map((notice) => element("li", "", notice)));
+    byId("notices").append(...notices.map((notice) => element("details", "", element("summary", "", notice))));
     byId("time").hidden = intervals.length < 2 && !this.about.counters.length;
   }
 

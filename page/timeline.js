@@ -61,7 +61,7 @@ class Timeline {
       this.intervals.forEach(({ begin, end }, i) => {
         const width = this.xOf(end) - this.xOf(begin);
         const bar = (rates[i] / (highest || 1)) * height;
-        pen.globalAlpha = i >= first && i <= last ? 0.8 : 0.2;
+        pen.globalAlpha = i >= first && i <= last ? 0.6 : 0.15;
         pen.fillRect(this.xOf(begin), bottom - bar, width > 3 ? width - 1 : Math.max(width, 1), bar);
       });
       pen.globalAlpha = 1;

@@ -61,7 +61,7 @@ TEST(EventList, KeepsTermsGroupsAndModifiersTogether) {
     EXPECT_THROW(parse_event_list(bad, EventUse::kCounting, specs), Error) << bad;
 }
 
-// Of 400 comparisons of 8000 samples, how many find the function `slowed` 10% dearer, or any if it is not
+// Of 400 comparisons of 12000 samples, how many find the function `slowed` 10% dearer, or any if it is not
 // slowed.
 int count_alarms(size_t functions, size_t slowed, double factor) {
   Random random(12);
@@ -72,7 +72,7 @@ int count_alarms(size_t functions, size_t slowed, double factor) {
     const double speed = std::uniform_real_distribution(0.7, 1.4)(random);
     std::vector<Counts> counts;
     for (size_t i = 0; i < functions; ++i) {
-      const double mean = 8000 / total / static_cast<double>(i + 1);
+      const double mean = 12000 / total / static_cast<double>(i + 1);
       const auto draw = [&](double expected) {
         return static_cast<double>(std::poisson_distribution(expected)(random));
       };
