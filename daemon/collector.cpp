@@ -120,13 +120,16 @@ void Collector::drain() {
 }
 
 // Ticks are frequent so that a program's file is opened while it still runs, and more so at first, for the
-// sake of short commands.
+// sake of short commands. On an idle machine they are most of the daemon's cost, so there they are rarer.
 void Collector::tick(int64_t now) {
-  const int64_t usual_interval = std::clamp(options_.flush_interval / 10, 10 * kMillisecond, kSecond / 2);
+  constexpr int64_t kLongestTick = kSecond / 2;
+  const int64_t usual_interval = std::clamp(options_.flush_interval / 10, 10 * kMillisecond, kLongestTick);
   if (tick_interval_ == usual_interval) {
     for (const std::string& note : sampler_.follow_hotplug(pipeline_)) pipeline_.add_note(note);
   }
-  next_tick_ = now + tick_interval_;
+  const uint64_t samples = pipeline_.samples_taken(0);
+  const bool is_idle = samples - std::exchange(samples_at_tick_, samples) < 3;
+  next_tick_ = now + tick_interval_ * (is_idle && tick_interval_ == kLongestTick ? 2 : 1);
   if (next_flush_ > now) next_tick_ = std::min(next_tick_, next_flush_);
   tick_interval_ = std::min(tick_interval_ * 2, usual_interval);
 

@@ -63,6 +63,7 @@ class Collector {
   int64_t next_flush_ = 0;
   int64_t next_tick_ = 0;
   int64_t tick_interval_ = 5 * kMillisecond;
+  uint64_t samples_at_tick_ = 0;
   bool is_paused_ = false;
   bool has_open_runs_ = true;
   bool has_reported_stall_ = false;

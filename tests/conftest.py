@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from support import options
 from support.faults import mounted_faults
 from support.tools import TOP, Programs
 
@@ -49,6 +50,13 @@ def programs(scratch):
 def faults(programs, here):
     with mounted_faults(programs, here) as mounted:
         yield mounted
+
+
+def pytest_runtest_logreport(report):
+    if report.when == "call":
+        if report.passed:
+            options.proven += options.pending
+        options.pending.clear()
 
 
 def pytest_unconfigure(config):

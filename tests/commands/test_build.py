@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from support.options import COMMANDS
 from support.tools import TOP, run
 
 
@@ -21,7 +22,7 @@ def test_the_collector_calls_nothing_that_musl_lacks():
         pytest.skip("needs musl")
     objects = [
         path
-        for folder in ("libutil", "libdb", "libimage", "libevents", "daemon")
+        for folder in ("libutil", "libdb", "libimage", "libevents", "daemon", "utils")
         for path in (TOP / "build" / folder).glob("*.o")
     ]
     glibc = run("gcc", "-print-file-name=libc.so.6").stdout.strip()
@@ -37,5 +38,7 @@ def test_the_collector_calls_nothing_that_musl_lacks():
 def test_make_install_gives_working_commands():
     run("make", "-C", TOP / "build", "install", f"DESTDIR={Path.cwd()}")
     installed = sorted(Path("usr/local/bin").iterdir())
-    assert {path.name for path in installed} == {"operf", "opreport", "opannotate", "opgprof", "oparchive", "opimport"}
+    assert {path.name for path in installed} == set(COMMANDS)
     assert all("Opaline" in run(path, "--version").stdout for path in installed)
+    for folder in ("man/man1", "bash-completion/completions"):
+        assert {path.stem for path in Path("usr/local/share", folder).iterdir()} == set(COMMANDS)

@@ -2,17 +2,16 @@
 import csv
 import re
 import shutil
-import tarfile
 from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from support.tools import SHARED, needs_shared, rows, run, tally
+from support.oprofile import CASES, unpack
+from support.tools import needs_shared, rows, run, tally
 
 pytestmark = needs_shared
-CASES = SHARED / "oprofile/cases"
 NAMES = sorted(case.name for case in CASES.glob("*"))
 SESSION = "var/lib/oprofile"
 DESCRIPTIVE = re.compile(r"^( \* )?(CPU: |Counted )|^<profile |^ processor=|^ mhz=")
@@ -21,12 +20,6 @@ DROPS_SAMPLES = re.compile(r"arm32/0[23]|i386/0[2-6]|x86-64-anon-jit/0[2-4]")
 # There it gives up at the first bad file, or repeats a process's counts in XML.
 HAS_OTHER_FAULT = re.compile(r"damaged/0[12]|x86-64-separate/13")
 SCRIPTS = {f"{path.parts[-3]}/{path.stem}": path for path in sorted(CASES.glob("*/expected/*.cmd"))}
-
-
-def unpack(case):
-    with tarfile.open(CASES / case / "session.tar.gz") as archive:
-        archive.extractall()
-    return ["--image-path=/opt/demo/modules"] if Path("opt/demo/modules").is_dir() else []
 
 
 def table(path):

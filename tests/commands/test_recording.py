@@ -438,12 +438,3 @@ def test_tasks_outside_a_pid_namespace_are_one_total(programs):
 def test_bad_command_lines(argv, message):
     assert message in run("operf", *argv, status=125).stderr
     assert not Path("oprofile_data").exists()
-
-
-@pytest.mark.parametrize("command", ["operf", "opreport", "opannotate", "opgprof", "oparchive", "opimport"])
-def test_help_and_version_and_that_the_manual_has_each_option(command):
-    assert re.fullmatch(rf"{command}: Opaline \d+\.\d+\.\d+\n", run(command, "--version").stdout)
-    assert "Usage:" in run(command, "--usage").stdout
-    options = set(re.findall(r"--[a-z][a-z-]+", run(command, "--help").stdout))
-    manual = (TOP / "doc" / ("recording.md" if command == "operf" else "reports.md")).read_text()
-    assert len(options) > 5 and not options - set(re.findall(r"--[a-z][a-z-]+", manual))

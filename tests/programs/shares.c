@@ -7,6 +7,9 @@
 #ifndef FIRST_SHARE
 #define FIRST_SHARE 0.6
 #endif
+#ifndef USUAL_MILLISECONDS
+#define USUAL_MILLISECONDS 0
+#endif
 #ifndef SECOND_ATTRIBUTES
 #define SECOND_ATTRIBUTES
 #endif
@@ -16,7 +19,7 @@ SECOND_ATTRIBUTES SPINNER(thirty);
 static SPINNER(ten);
 
 int main(int argc, char** argv) {
-  const double total = argc > 1 ? number(argv[1]) : 0;
+  const double total = argc > 1 ? number(argv[1]) : USUAL_MILLISECONDS;
   FIRST(total * FIRST_SHARE);
   thirty(total * 0.3);
   ten(total * 0.1);

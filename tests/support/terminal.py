@@ -2,11 +2,13 @@
 import shlex
 from pathlib import Path
 
+from support.options import note
 from support.tools import run, wait_until
 
 
 class Terminal:
     def __init__(self, *argv, environment=()):
+        note(argv)
         self.socket = Path("tmux.socket").resolve()
         command = shlex.join(["env", "LC_ALL=C.UTF-8", *environment, *map(str, argv)])
         script = f"{command}; echo ended with $?; sleep 600"

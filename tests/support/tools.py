@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from support.options import note
+
 TOP = Path(__file__).resolve().parents[2]
 SOURCES = TOP / "tests/programs"
 SHARED = TOP.parent / "shared"
@@ -33,11 +35,14 @@ def run(*argv, status=0, **options):
     options.setdefault("timeout", 120)
     result = subprocess.run([str(word) for word in argv], capture_output=True, text=True, errors="replace", **options)
     assert status is None or result.returncode == status, f"{argv}: {result.returncode}\n{result.stderr}"
+    if result.returncode in (0, 2):  # 2 is a regression that was found
+        note(argv)
     return result
 
 
 def start(*argv, **options):
     pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    note(argv)
     return subprocess.Popen([str(word) for word in argv], **{**pipes, **options})
 
 

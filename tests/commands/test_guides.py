@@ -1,0 +1,40 @@
+"""The documentation says what is so."""
+import re
+import shutil
+
+import pytest
+
+from support.tools import TOP, needs_root, run
+
+PAGES = [TOP / "README.md", TOP / "CHANGELOG.md", *sorted(TOP.glob("doc/**/*.md"))]
+# The daemon's default directories belong to this machine, so the guides get empty ones.
+PRIVATE = "mount -t tmpfs none /var/lib; mount -t tmpfs none /run; trap 'opcontrol --shutdown' EXIT\n"
+
+
+@needs_root
+@pytest.mark.parametrize("page", [page for page in PAGES if "```sh" in page.read_text()], ids=lambda page: page.name)
+def test_the_commands_of_a_guide_work(page, programs, here, monkeypatch):
+    monkeypatch.setenv("HOME", str(here))
+    shutil.copy(programs.build("shares", "-DUSUAL_MILLISECONDS=300"), "my-program")
+    script = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
+    run("unshare", "--mount", "bash", "-ec", PRIVATE + script)
+    outputs = re.findall(r" -o (\S+)", script)
+    assert outputs and all((here / name).stat().st_size for name in outputs)
+
+
+def test_links_lead_somewhere():
+    links = [
+        (page, *link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
+    ]
+    assert len(links) > 20
+    for page, name, heading in links:
+        target = page.parent / name if name else page
+        assert target.exists(), page
+        if heading:
+            assert re.search(rf"^#+ {heading.replace('-', '[- ]')}$", target.read_text(), re.I | re.M), (page, heading)
+
+
+def test_troubleshooting_quotes_real_messages():
+    sources = "".join(path.read_text() for path in TOP.glob("*/*") if path.suffix in (".cpp", ".h"))
+    quoted = re.findall(r"^\| `(.*?)`", (TOP / "doc/troubleshooting.md").read_text(), re.MULTILINE)
+    assert quoted and [text for text in quoted if text not in sources] == []

@@ -1,0 +1,71 @@
+"""No command advertises what is untested or undocumented. This file runs after the others, whose uses it counts."""
+import re
+from pathlib import Path
+
+import pytest
+
+from support.options import COMMANDS, advertised, proven
+from support.tools import TOP, run
+
+each_command = pytest.mark.parametrize("command", COMMANDS)
+
+
+@each_command
+def test_help_and_version(command):
+    assert re.fullmatch(rf"{command}: Opaline \d+\.\d+\.\d+\n", run(command, "--version").stdout)
+    assert all(f"Usage: {command}" in run(command, word).stdout for word in ("--help", "--usage"))
+    result = run(command, "--no-such-option", status=None)
+    assert result.returncode > 0 and "--no-such-option" in result.stderr
+
+
+@each_command
+def test_the_manual_page_has_each_option_and_value(command):
+    manual = run("man", "--no-hyphenation", "-l", TOP / f"build/man/{command}.1").stdout
+    words = {word for option in advertised(command) for word in (option.name, *option.values)}
+    assert len(words) > 5 and words - set(re.findall(r"[\w-]+", manual)) == set()
+
+
+@each_command
+def test_a_wrong_value_gets_the_right_ones(command):
+    operands = {"operf": ["true"], "ocount": ["true"]}.get(command, [])
+    for option in advertised(command):
+        if option.values:
+            result = run(command, f"{option.name}=bogus", *operands, status=None)
+            assert result.returncode > 0 and all(value in result.stderr for value in option.values), option
+
+
+@pytest.mark.parametrize(
+    "words, offered",
+    [
+        ("operf --call", ["--callgraph"]),
+        ("opreport --format s", ["svg", "speedscope"]),
+        ("opcontrol --unwind = f", ["fp"]),
+    ],
+)
+def test_bash_completion(words, offered):
+    script = f"""
+        . {TOP}/packaging/completion.bash; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+        _opaline "$COMP_WORDS"; echo "${{COMPREPLY[@]}}" """
+    assert run("bash", "-c", script).stdout.split() == offered
+
+
+def test_zsh_completion():
+    script = f"compadd() {{ echo $@ }}; words=(ocount); PREFIX=--; . {TOP}/packaging/_opaline"
+    assert {option.name for option in advertised("ocount")} <= set(run("zsh", "-fc", script).stdout.split())
+
+
+@each_command
+def test_each_option_and_value_is_in_a_passing_test(command, request):
+    config = request.config
+    if config.option.keyword or [Path(config.rootdir, word).name for word in config.args] != ["commands"]:
+        pytest.skip("needs a run of all the tests")
+    if config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped"):
+        pytest.skip("needs a run in which no test is skipped")
+    lines = [words[1:] for words in proven if words[0] == command]
+    untested = []
+    for option in advertised(command):
+        uses = list(option.uses(lines))
+        values = {value for use in uses for value in use.split(",")}
+        untested += [f"{option.name}={value}" for value in option.values if value not in values]
+        untested += [] if uses else [option.name]
+    assert untested == []
