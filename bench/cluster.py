@@ -73,9 +73,12 @@ class Cluster:
         ports = free_ports(4)
         self.shards = [Shard(directory / f"shard{i}", ports[i], ports[2 + i], ports[2:]) for i in range(2)]
 
+    def urls(self, database: str) -> list[str]:
+        return [f"{shard.url}/{database}" for shard in self.shards]
+
     def create(self, database: str) -> str:
         """Returns the address of the new tables."""
-        urls = [f"{shard.url}/{database}" for shard in self.shards]
+        urls = self.urls(database)
         subprocess.run(["oppush", "--init", "--cluster=pair", *urls], check=True, capture_output=True)
         return urls[0]
 

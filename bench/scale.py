@@ -109,9 +109,8 @@ def measure_flames() -> None:
                 f"SVG, {name}, {method}",
                 cell(milliseconds("opreport --session-dir=s -o s.svg", 5), milliseconds(theirs, 1), "ms"),
             )
-    shell(
-        f"{SIMULATE} --slices=250 --samples=4000 --stacks=100000 --even large; opreport --session-dir=large -o large.folded"
-    )
+    shell(f"{SIMULATE} --slices=250 --samples=4000 --stacks=100000 --even large")
+    shell("opreport --session-dir=large -o large.folded")
     ours = milliseconds("opreport --session-dir=large -o large.svg", 3)
     print_row(
         "SVG, a million samples; `flamegraph.pl` alone",
@@ -177,7 +176,8 @@ def measure_fleet() -> None:
         seconds, peak = cost(f"opreport --fleet={url} --symbols")
         time.sleep(1)
         logged = shard.query(
-            f"SELECT query FROM system.query_log WHERE type = 2 AND is_initial_query AND event_time >= '{since}' AND query LIKE '%RowBinary' AND query NOT LIKE '%wanted%' FORMAT TSVRaw"
+            f"SELECT query FROM system.query_log WHERE type = 2 AND is_initial_query AND event_time >= '{since}' "
+            "AND query LIKE '%RowBinary' AND query NOT LIKE '%wanted%' FORMAT TSVRaw"
         )
         Path("queries").write_text(logged.replace("\n", ";\n"))
         theirs = cost(f"clickhouse-client -h 127.0.0.1 --port {shard.tcp} -d opaline -n <queries >/dev/null")[0]

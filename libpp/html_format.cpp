@@ -10,7 +10,7 @@
 #define OPALINE_EMBED(name, file)                                                       \
   __asm__(".pushsection .rodata\n" #name ": .incbin \"" OPALINE_PAGE_DIRECTORY "/" file \
           "\"\n.byte 0\n.popsection");                                                  \
-  extern "C" __attribute__((visibility("hidden"))) const char name[]
+  extern "C" __attribute__((visibility("hidden"))) const char(name)[]
 
 OPALINE_EMBED(opaline_page_markup, "page.html");
 OPALINE_EMBED(opaline_page_style, "page.css");

@@ -188,6 +188,7 @@ class PageData {
     }
     const auto largest = [](const auto& map, size_t count, const auto& size_of) {
       std::vector<const typename std::remove_cvref_t<decltype(map)>::value_type*> entries;
+      entries.reserve(map.size());
       for (const auto& entry : map) entries.push_back(&entry);
       std::ranges::stable_sort(entries, std::greater(),
                                [&](const auto* entry) { return size_of(entry->second); });

@@ -116,11 +116,12 @@ class PprofWriter {
       const std::span<const uint32_t> chain = functions_.at(id);
       // Only the innermost function's line is known, and only if it is told apart from its callers.
       std::vector<std::pair<uint64_t, uint32_t>> lines;
-      for (auto function = chain.rbegin(); function != chain.rend(); ++function) {
+      for (size_t depth = chain.size(); depth-- > 0;) {
+        const auto function = chain[depth];
         const bool is_innermost = lines.empty() && report_.options.naming.inlined;
         const SourceLine line =
-            is_innermost ? functions_.line(frame.image, frame.offset) : functions_.line(*function);
-        lines.emplace_back(function_id(*function, line.file), is_innermost ? line.line : 0);
+            is_innermost ? functions_.line(frame.image, frame.offset) : functions_.line(function);
+        lines.emplace_back(function_id(function, line.file), is_innermost ? line.line : 0);
       }
       const uint64_t address = functions_.address(frame.image, frame.offset);
       const db::Period place{static_cast<int64_t>(address), static_cast<int64_t>(address + 1)};

@@ -168,7 +168,8 @@ class PprofReader {
     }
     if (frames.empty()) frames.push_back(tables_.frame(tables_.image(program_), ""));
     uint32_t node = db::kNone;
-    for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) node = tables_.node(node, *frame);
+    std::ranges::reverse(frames);
+    for (const uint32_t frame : frames) node = tables_.node(node, frame);
     const std::vector<uint64_t> values = sample.numbers(kValues);
     if (values.size() != profile_.parts(kSampleType).size())
       throw malformed("a sample has the wrong number of values");

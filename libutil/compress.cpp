@@ -2,6 +2,7 @@
 
 #include <zstd.h>
 
+#include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
 #include <new>
@@ -61,12 +62,16 @@ std::string gzip(std::string_view bytes, int level) {
 }
 
 std::string read_unzipped(int fd, const std::string& source, size_t limit) {
+  const auto check_size = [&](uint64_t size) {
+    if (size > limit)
+      throw Error("cannot read " + source, sformat("it has more than {}", human_size(limit)), "split it");
+  };
+  if (struct stat status{}; fstat(fd, &status) == 0) check_size(static_cast<uint64_t>(status.st_size));
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzdopen(dup(fd), "rb"), gzclose);
   std::string bytes;
   std::string piece(1 << 16, '\0');
   for (int size = 0; (size = gzread(file.get(), piece.data(), static_cast<unsigned>(piece.size()))) > 0;) {
-    if (bytes.size() + static_cast<size_t>(size) > limit)
-      throw Error("cannot read " + source, sformat("it has more than {}", human_size(limit)), "split it");
+    check_size(bytes.size() + static_cast<size_t>(size));
     bytes.append(piece, 0, static_cast<size_t>(size));
   }
   int code = Z_ERRNO;

@@ -117,6 +117,8 @@ std::vector<Option> ReportCommand::shared_options(std::initializer_list<std::str
        [this](Value time) { period_terms_.push_back("until:" + time); }},
       text_option("fleet", 0, "URL", "read a fleet's ClickHouse, and not a session", fleet.url),
       credentials_option(fleet.credentials_file),
+      {"verbose", 'V', "LIST", "with any LIST, explain every missing name",
+       [this](Value) { options.naming.explain_all = true; }},
       {"demangle", 'D', "none|normal|smart", "how to show C++ and Rust names",
        [this](Value mode) {
          options.naming.demangling = static_cast<Demangling>(
@@ -133,8 +135,6 @@ bool ReportCommand::parse(int argc, char** argv, std::vector<Option> own_options
       text_option("vmlinux", 0, "FILE", "the image of the profiled kernel", options.binaries.vmlinux));
   own_options.push_back(text_option(
       "session-dir", 0, "DIR", "the directory that was recorded into (./oprofile_data)", session.directory));
-  own_options.push_back({"verbose", 'V', "LIST", "with any LIST, explain every missing name",
-                         [this](Value) { options.naming.explain_all = true; }});
   command_line = sformat("{} ", program_);
   for (int i = 1; i < argc; ++i) command_line.append(argv[i]) += ' ';
   auto rest = parse_mixed_options(program_, "[OPTION...] [SPECIFICATION...]", argc, argv, own_options);

@@ -46,9 +46,10 @@ class Opannotate {
              objdump_arguments_.emplace_back(take_word(rest));
          }},
     };
-    std::ranges::move(command_.shared_options({"include-symbols", "exclude-symbols", "exclude-dependent",
-                                               "threshold", "merge", "demangle", "since", "until"}),
-                      std::back_inserter(own));
+    std::ranges::move(
+        command_.shared_options({"include-symbols", "exclude-symbols", "exclude-dependent", "threshold",
+                                 "merge", "demangle", "since", "until", "verbose"}),
+        std::back_inserter(own));
     return own;
   }
 

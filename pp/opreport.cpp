@@ -142,9 +142,9 @@ class Opreport {
          "in a comparison, exit with 2 if a function is really that much dearer",
          [this](Value text) { allowed_regression_ = parse_percent("--fail-on-regression", text); }},
     };
-    move_to_end(
-        own, command_.shared_options({"include-symbols", "exclude-symbols", "exclude-dependent", "threshold",
-                                      "merge", "demangle", "since", "until", "fleet", "credentials"}));
+    move_to_end(own, command_.shared_options({"include-symbols", "exclude-symbols", "exclude-dependent",
+                                              "threshold", "merge", "demangle", "since", "until", "fleet",
+                                              "credentials", "verbose"}));
     return own;
   }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <clocale>
+#include <cmath>
 
 #include "libdb/describe.h"
 #include "libpp/calendar.h"
@@ -203,8 +204,8 @@ class Optop {
       const double share = percent(row.self, whole_);
       Screen::put(kFirstRow + i - first,
                   sformat("{:6.2f} {:9}  {:<10}  {:<{}.{}} {}", share, row.self.samples,
-                          std::string(static_cast<size_t>(share / 10 + 0.5), '|'), row.name, name_width,
-                          name_width, row.place),
+                          std::string(static_cast<size_t>(std::lround(share / 10)), '|'), row.name,
+                          name_width, name_width, row.place),
                   i == selected() ? A_REVERSE | COLOR_PAIR(1) : A_NORMAL);
     }
     if (!notices_.empty()) Screen::put(report_ ? LINES - 2 : 2, notices_.front(), A_BOLD);

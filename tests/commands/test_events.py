@@ -111,7 +111,8 @@ def test_the_layouts_status_and_ratios(programs):
     ).stdout
     assert re.match(
         r"\nEvents were actively counted for \d+ nanoseconds.\nEvent counts \(actual\) for sh:\n"
-        r"\tEvent {21}Count {20}% time counted\n\ttask-clock {16}\d{3},\d{3},\d{3} {14}100.00\n.*\nRatios:\n\t[01].\d+ CPUs used",
+        r"\tEvent {21}Count {20}% time counted\n\ttask-clock {16}\d{3},\d{3},\d{3} {14}100.00\n"
+        r".*\nRatios:\n\t[01].\d+ CPUs used",
         text,
     )
     result = json.loads(run("ocount", "--json", "--repeat=4", "-e", "task-clock", programs.shares, 20).stdout)

@@ -162,7 +162,8 @@ def test_pprof_and_folded_stacks_come_back(session, programs):
 def test_a_profile_from_gos_own_runtime():
     Path("main.go").write_text(
         'package main\nimport ("os"; "runtime/pprof"; "time")\n//go:noinline\nfunc spin() (n int) {\n'
-        "for start := time.Now(); time.Since(start) < 500*time.Millisecond; { for i := 0; i < 1e6; i++ { n += i } }\nreturn }\n"
+        "for start := time.Now(); time.Since(start) < 500*time.Millisecond; {"
+        " for i := 0; i < 1e6; i++ { n += i } }\nreturn }\n"
         'func main() { f, _ := os.Create("p"); pprof.StartCPUProfile(f); spin(); pprof.StopCPUProfile() }'
     )
     run("go", "run", "main.go")

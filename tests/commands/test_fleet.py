@@ -44,7 +44,9 @@ def cluster(scratch):
 
 @pytest.fixture
 def url(cluster):
-    return cluster.create(f"fleet{next(DATABASES)}")
+    urls = cluster.urls(f"fleet{next(DATABASES)}")
+    run("oppush", "--init", "--cluster=pair", *urls)
+    return urls[0]
 
 
 def push(url, *argv, session="s", **options):
@@ -185,7 +187,8 @@ def test_slices_that_were_merged_after_a_push_count_once(cluster, url):
     query(
         cluster,
         url,
-        f"""INSERT INTO samples_local SELECT time, run, toUInt64(1 + number), kind, application, thread, pid, tid, cpu, function, stack,
+        f"""INSERT INTO samples_local SELECT time, run, toUInt64(1 + number), kind, application,
+            thread, pid, tid, cpu, function, stack,
         samples, weight FROM (SELECT *, arrayJoin(range(40)) AS number FROM samples WHERE run = {run_id} LIMIT 400)""",
     )
     query(
@@ -237,6 +240,7 @@ def test_credentials_and_the_documented_queries(cluster, url, programs):
     assert refused.count("USER:PASSWORD") == 2 and "wrong-word" not in refused
     assert "wrong-word" not in push(url.replace("//", "//pusher:wrong-word@"), status=1).stderr
     push(url, "--credentials=good", "--label=fw=1.3")
+    fleet(url, "--credentials=good")
     fleet(url, env={**os.environ, "OPALINE_FLEET_CREDENTIALS": f"pusher:{PASSWORD}"})
     text = (Path(__file__).parents[2] / "doc/fleet.md").read_text()
     answers = [

@@ -23,7 +23,7 @@ def write_huge(name, start):
 def test_a_segment():
     import_folded({"program;main": 1})
     os.truncate(segments()[0], HUGE)
-    assert "too large" in refusal("opreport", "--session-dir=s")
+    assert "at most 512" in refusal("opreport", "--session-dir=s")
 
 
 def test_a_sample_file_of_oprofile():
@@ -34,13 +34,13 @@ def test_a_sample_file_of_oprofile():
 @pytest.mark.parametrize("kind", ["folded", "pprof"])
 def test_a_profile_to_import(kind):
     write_huge("profile", b"program;main 1\n" * 1000)
-    assert "too large" in refusal("opimport", f"--from={kind}", "-o", "s", "profile") and not Path("s").exists()
+    assert "more than 1" in refusal("opimport", f"--from={kind}", "-o", "s", "profile") and not segments()
 
 
 def test_the_daemons_settings(monkeypatch, here):
     monkeypatch.setenv("HOME", str(here))
     write_huge(".oprofile/daemonrc", b"CALLGRAPH=1\n")
-    assert "too large" in refusal("opcontrol", "--status")
+    assert "larger than 64" in refusal("opcontrol", "--status")
 
 
 def test_credentials():

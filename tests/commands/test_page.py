@@ -14,7 +14,8 @@ from selenium.webdriver.support.ui import Select
 from support.tools import HOSTILE, SIMULATE, can_record, import_folded, record, report, run, stacks, symbols
 
 pytestmark = can_record
-FLAGS = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync window-size=1400,1500"
+FLAGS = """headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update
+    disable-sync window-size=1400,1500"""
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +60,8 @@ class Page:
     def boxes(self):
         """The middle and the width of each, by name."""
         return self.evaluate(
-            "Object.fromEntries(page.flame.placed.filter((p) => p.box.label >= 0).sort((a, b) => a.width - b.width).map((p) => "
+            "Object.fromEntries(page.flame.placed.filter((p) => p.box.label >= 0)"
+            ".sort((a, b) => a.width - b.width).map((p) => "
             "[page.profile.shortName(p.box.label), [p.x + p.width / 2, (p.row + 0.5) * ROW_HEIGHT, p.width]]))"
         )
 

@@ -1,5 +1,6 @@
 """Options that several report tools take have their effect in each."""
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -7,9 +8,10 @@ import pytest
 
 from support.oprofile import unpack
 from support.terminal import Terminal
-from support.tools import can_record, needs_root, needs_shared, record, run
+from support.tools import can_record, needs_root, needs_shared, record, run, symbols
 
 pytestmark = can_record
+MANGLED = "_Z4hostISt6vectorIiSaIiEEEvv"
 each_tool = pytest.mark.parametrize("tool", ["opannotate", "opgprof", "oparchive", "optop"])
 
 
@@ -18,7 +20,7 @@ def output(tool, *argv):
     argv = ("--session-dir=s", *argv) if "archive:." not in argv else argv
     if tool == "optop":
         with Terminal(tool, *argv) as terminal:
-            return terminal.wait_for("%")
+            return terminal.wait_for("q quit")
     mode = {"opannotate": ["--assembly"], "oparchive": ["--list-files"]}.get(tool, [])
     Path("gmon.out").unlink(missing_ok=True)
     result = run(tool, *mode, *argv, status=None)
@@ -49,14 +51,55 @@ def test_another_date_is_trusted_on_request(tool):
 
 
 @needs_root
-@pytest.mark.parametrize("tool", ["opannotate", "opgprof", "oparchive"])
+@each_tool
 def test_another_kernels_image_is_refused(programs, tool):
     record(programs.tasks, "syscalls", 100)
-    assert "the profiled kernel's is" in output(tool, f"--vmlinux={programs.shares}", "lib-image:*kallsyms")
+    assert "its build-id is" in output(tool, f"--vmlinux={programs.shares}", "lib-image:*kallsyms")
 
 
 @pytest.mark.parametrize("tool", ["opannotate", "optop"])
-@pytest.mark.parametrize("mode, name", [("none", "_ZN6shapes4host"), ("normal", "(std::vector"), ("smart", "(vector")])
+@pytest.mark.parametrize("mode, name", [("none", MANGLED), ("normal", "host<std::vector<"), ("smart", "host<vector<")])
 def test_demangling(programs, tool, mode, name):
-    record(programs.inlined, 50)
-    assert name in output(tool, f"--demangle={mode}", "lib-image:inlined")
+    record(programs.build("shares", f"-DFIRST={MANGLED}"), 50)
+    assert name in output(tool, f"--demangle={mode}", "lib-image:shares")
+
+
+def test_verbose_explains_a_rare_missing_name_in_opannotate(programs):
+    run("strip", "-o", "rare", programs.shares)
+    record("./rare", 3)
+    record("--append", programs.shares, 600)
+    assert "rare has no symbols" in output("opannotate", "--verbose=all", "lib-image:rare,shares")
+    assert "rare has no symbols" not in output("opannotate", "lib-image:rare,shares")
+
+
+@pytest.mark.parametrize("tool", ["opgprof", "oparchive"])
+def test_verbose_changes_nothing_elsewhere(programs, tool):
+    record(programs.shares, 50)
+    assert output(tool, "--verbose=all", programs.shares) == output(tool, programs.shares) != ""
+
+
+def test_opannotate_leaves_out_symbols_and_libraries(programs):
+    record("sh", "-c", f"{programs.shares} 50; {programs.tasks} syscalls 50")
+    assert {"sixty", "thirty"} & set(re.findall(r"<(\w+)>:", output("opannotate", "--exclude-symbols=sixty"))) == {
+        "thirty"
+    }
+    assert "libc.so" in output("opannotate") and "libc.so" not in output("opannotate", "--exclude-dependent")
+
+
+@needs_shared
+@pytest.mark.parametrize("tool", ["opreport", "opannotate"])
+@pytest.mark.parametrize("merged", ["cpu,tid", "cpu,tgid", "cpu,tgid,lib,unitmask", "all"])
+def test_merging_leaves_columns_that_can_be_shown(tool, merged):
+    unpack("x86-64-separate")
+    words = ["archive:.", "--assembly" if tool == "opannotate" else "--symbols"]
+    assert "columns" in run(tool, *words, status=1).stderr
+    assert "shared_step" in run(tool, *words, f"--merge={merged}").stdout
+
+
+@needs_shared
+def test_opimport_trusts_another_date_on_request():
+    unpack("x86-64-flat")
+    Path("opt/demo/bin/crunch").touch()
+    run("opimport", "-o", "careful", ".")
+    run("opimport", "--ignore-mtime", "-o", "trusting", ".")
+    assert "sieve" in symbols(session="trusting") and "sieve" not in symbols(session="careful")

@@ -41,7 +41,7 @@ def matching(pattern, *argv, program="stacks", root="_start;.*"):
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_f27_whole_stacks_without_frame_pointers(programs, compiler):
-    record("--callgraph", programs.build("stacks", "-fomit-frame-pointer", compiler=compiler), "callback", 200)
+    record("--unwind=tables", programs.build("stacks", "-fomit-frame-pointer", compiler=compiler), "callback", 200)
     assert matching(CALLBACK) == 100
     assert segments()[0].stat().st_size < 8192
 
@@ -126,7 +126,7 @@ def test_tables_come_from_the_unstripped_twin(programs, option):
 
 def test_tree_and_call_graph(programs):
     record("-g", programs.shares, 400)
-    tree = {row["symbol"]: row for row in rows("--tree")}
+    tree = {row["symbol"]: row for row in rows("--tree=top-down")}
     assert (float(tree["main"]["total_percent"]), float(tree["main"]["self_percent"])) == pytest.approx((100, 0), abs=2)
     assert int(tree["thirty"]["depth"]) == int(tree["main"]["depth"]) + 1 and int(
         tree["thirty"]["self_samples"]

@@ -1,4 +1,5 @@
 """No command advertises what is untested or undocumented. This file runs after the others, whose uses it counts."""
+import os
 import re
 from pathlib import Path
 
@@ -20,7 +21,7 @@ def test_help_and_version(command):
 
 @each_command
 def test_the_manual_page_has_each_option_and_value(command):
-    manual = run("man", "--no-hyphenation", "-l", TOP / f"build/man/{command}.1").stdout
+    manual = run("man", "-l", TOP / f"build/man/{command}.1", env={**os.environ, "MANWIDTH": "2000"}).stdout
     words = {word for option in advertised(command) for word in (option.name, *option.values)}
     assert len(words) > 5 and words - set(re.findall(r"[\w-]+", manual)) == set()
 
@@ -68,4 +69,4 @@ def test_each_option_and_value_is_in_a_passing_test(command, request):
         values = {value for use in uses for value in use.split(",")}
         untested += [f"{option.name}={value}" for value in option.values if value not in values]
         untested += [] if uses else [option.name]
-    assert untested == []
+    assert not untested, untested

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 COMMANDS = "operf oprofiled opcontrol ocount ophelp opreport opannotate opgprof oparchive opimport optop oppush".split()
-# Command lines that were meant to succeed: those of the running test, and those of the tests that passed.
+# Command lines that were understood: those of the running test, and those of the tests that passed.
 pending = []
 proven = []
 

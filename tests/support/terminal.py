@@ -1,5 +1,6 @@
 """A real terminal, through tmux."""
 import shlex
+import tempfile
 from pathlib import Path
 
 from support.options import note
@@ -9,7 +10,7 @@ from support.tools import run, wait_until
 class Terminal:
     def __init__(self, *argv, environment=()):
         note(argv)
-        self.socket = Path("tmux.socket").resolve()
+        self.socket = Path(tempfile.mkdtemp(dir="."), "socket").resolve()  # an earlier server may still be ending
         command = shlex.join(["env", "LC_ALL=C.UTF-8", *environment, *map(str, argv)])
         script = f"{command}; echo ended with $?; sleep 600"
         self.tmux("-u", "-f", "/dev/null", "new-session", "-d", "-x", 150, "-y", 40, "sh", "-c", script)

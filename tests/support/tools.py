@@ -35,7 +35,7 @@ def run(*argv, status=0, **options):
     options.setdefault("timeout", 120)
     result = subprocess.run([str(word) for word in argv], capture_output=True, text=True, errors="replace", **options)
     assert status is None or result.returncode == status, f"{argv}: {result.returncode}\n{result.stderr}"
-    if result.returncode in (0, 2):  # 2 is a regression that was found
+    if "bad value" not in result.stderr:
         note(argv)
     return result
 
