@@ -24,6 +24,10 @@ bool is_ignored(int signal) {
 ProcessSetup::ProcessSetup() {
 #ifdef M_ARENA_MAX
   mallopt(M_ARENA_MAX, 1);  // so that what one thread frees, the other can use
+  // Otherwise glibc raises this limit as it goes, and large tables leave holes in the heap that stay
+  // resident.
+  mallopt(M_MMAP_THRESHOLD, 256 << 10);
+  mallopt(M_TRIM_THRESHOLD, 1 << 20);
 #endif
   // A message must never land in a session file that took the place of a closed stream.
   for (int fd = 0; fd <= STDERR_FILENO; ++fd) {

@@ -119,11 +119,21 @@ ImagePointer ImageRegistry::open(uint32_t pid, const Mapping& mapping) {
 
 UnwindTables* ImageRegistry::unwind_tables_of(CodeImage& image) {
   if (!image.unwind_tables && image.files.binary) {
-    image.unwind_tables = std::make_unique<UnwindTables>(image.files, table_budget_ / 4 * 3);
+    image.unwind_tables = std::make_unique<UnwindTables>(image.files, table_budget_ / 4 * 3,
+                                                         [this](size_t size) { return has_room(size); });
     with_tables_.push_back(image.weak_from_this());
   }
   image.last_unwound = slice_number_;
   return image.unwind_tables.get();
+}
+
+bool ImageRegistry::has_room(size_t size) const {
+  for (const auto& weak : with_tables_) {
+    if (const ImagePointer image = weak.lock(); image && image->unwind_tables)
+      size += image->unwind_tables->memory();
+  }
+  // The rest is for the rules that are yet to come, which would otherwise evict the table at once.
+  return size <= table_budget_ / 4 * 3;
 }
 
 void ImageRegistry::enforce_budget() {

@@ -48,6 +48,7 @@ class ImageRegistry {
     uint64_t last_mapped = 0;
   };
 
+  [[nodiscard]] bool has_room(size_t size) const;
   ImagePointer open(uint32_t pid, const Mapping& mapping);
   ImagePointer open_special(uint32_t pid, const Mapping& mapping);
   ImagePointer make_image(db::Image description, ElfFile::Pointer binary, const std::string& process_root);

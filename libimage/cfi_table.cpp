@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <span>
 
+#include "libimage/cfi_excerpt.h"
 #include "libutil/bytes.h"
 
 namespace opaline {
@@ -107,14 +108,26 @@ uint64_t CfiTable::size_in(const ElfFile& file, Source source) {
 CfiTable::CfiTable(const ElfFile& file, Source source) : elf_(file.new_handle()) {
   if (!elf_) return;
   if (source == Source::kEhFrame) {
-    owned_cfi_.reset(dwarf_getcfi_elf(elf_.get()));
-    cfi_ = owned_cfi_.get();
+    load_eh_frame();
   } else {
     hide_other_debug_sections(file, elf_.get());
     dwarf_.reset(dwarf_begin_elf(elf_.get(), DWARF_C_READ, nullptr));
     cfi_ = dwarf_getcfi(dwarf_.get());
   }
   if (!file.is_unchanged()) cfi_ = nullptr;
+}
+
+void CfiTable::load_eh_frame() {
+  owned_cfi_.reset(dwarf_getcfi_elf(elf_.get()));
+  cfi_ = owned_cfi_.get();
+}
+
+std::optional<CfiTable::Row> CfiTable::row_in_file(const ElfFile& file, const Cpu& cpu, uint64_t address) {
+  std::string excerpt = cfi_excerpt(file, address);
+  if (excerpt.empty() || !file.is_unchanged()) return std::nullopt;
+  CfiTable table(ElfHandle(elf_memory(excerpt.data(), excerpt.size()), elf_end));
+  table.load_eh_frame();
+  return table.row_at(cpu, address);
 }
 
 std::optional<CfiTable::Row> CfiTable::row_at(const Cpu& cpu, uint64_t address) const {

@@ -28,8 +28,13 @@ class CfiTable {
     uint64_t after = 1;
   };
   [[nodiscard]] std::optional<Row> row_at(const Cpu& cpu, uint64_t address) const;
+  // The same for `.eh_frame`, with no table in memory but far more slowly. `file` must have an index.
+  static std::optional<Row> row_in_file(const ElfFile& file, const Cpu& cpu, uint64_t address);
 
  private:
+  explicit CfiTable(ElfHandle elf) : elf_(std::move(elf)) {}
+  void load_eh_frame();
+
   ElfHandle elf_;
   std::unique_ptr<Dwarf, int (*)(Dwarf*)> dwarf_{nullptr, dwarf_end};
   std::unique_ptr<Dwarf_CFI, int (*)(Dwarf_CFI*)> owned_cfi_{nullptr, dwarf_cfi_end};

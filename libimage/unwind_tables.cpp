@@ -2,6 +2,7 @@
 
 #include "libimage/arm_exidx.h"
 #include "libimage/arm_leaf.h"
+#include "libimage/cfi_excerpt.h"
 #include "libimage/plt.h"
 
 namespace opaline {
@@ -32,14 +33,26 @@ bool is_arm_thread_start(const ElfFile& file, uint64_t return_address) {
          code == "\x01\x70\xa0\xe3\0\0\0\xef"sv;
 }
 
+// libdw adds an index of what it has parsed.
+size_t memory_for(uint64_t table_size) { return static_cast<size_t>(table_size + table_size / 4); }
+
 }  // namespace
 
-UnwindTables::UnwindTables(const ImageFiles& files, uint64_t size_limit)
+UnwindTables::UnwindTables(const ImageFiles& files, uint64_t size_limit, std::function<bool(size_t)> has_room)
     : files_(files),
       binary_(*files.binary),
       cpu_(find_cpu(binary_.header().e_machine)),
-      size_limit_(size_limit) {
+      size_limit_(size_limit),
+      has_room_(std::move(has_room)),
+      has_index_(has_cfi_index(binary_)) {
   rule_ids_.max_load_factor(0.75F);
+}
+
+bool UnwindTables::should_load(uint64_t size) {
+  constexpr uint64_t kBytesInTheTimeOfAnEntry = 32 << 10;
+  if (++entries_read_ <= size / kBytesInTheTimeOfAnEntry) return false;
+  entries_read_ = 0;
+  return size <= size_limit_ && (!has_room_ || has_room_(memory_for(size)));
 }
 
 std::optional<CfiTable::Row> UnwindTables::from_cfi(uint64_t address) {
@@ -49,10 +62,14 @@ std::optional<CfiTable::Row> UnwindTables::from_cfi(uint64_t address) {
     auto& table = tables_[static_cast<size_t>(source)];
     if (!table) {
       const uint64_t size = CfiTable::size_in(file, source);
+      if (in_binary && has_index_ && !should_load(size)) {
+        if (auto row = CfiTable::row_in_file(file, *cpu_, address)) return row;
+        continue;
+      }
       is_over_limit_ |= size > size_limit_;
       if (size == 0 || size > size_limit_) continue;
       table.emplace(file, source);
-      table_memory_ += static_cast<size_t>(size + size / 4);  // libdw adds an index of what it has parsed
+      table_memory_ += memory_for(size);
     }
     if (auto row = table->row_at(*cpu_, address + (in_binary ? 0 : files_.debug_bias))) return row;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "libimage/cfi_table.h"
@@ -17,8 +18,9 @@ enum class CodePosition : uint8_t {
 // Use from one thread.
 class UnwindTables {
  public:
-  // `files` must have a binary, and outlive this object. Tables larger than `size_limit` are not read.
-  UnwindTables(const ImageFiles& files, uint64_t size_limit);
+  // `files` must have a binary, and outlive this object. Tables larger than `size_limit` are not loaded.
+  // One with an index is read entry by entry, until loading it would pay and `has_room` allows its size.
+  UnwindTables(const ImageFiles& files, uint64_t size_limit, std::function<bool(size_t)> has_room = {});
 
   // Null for a CPU that the unwinder does not know.
   [[nodiscard]] const Cpu* cpu() const { return cpu_; }
@@ -45,6 +47,7 @@ class UnwindTables {
   };
 
   uint32_t rule_id(uint64_t offset, CodePosition position);
+  bool should_load(uint64_t size);
   std::optional<CfiTable::Row> from_cfi(uint64_t address);
   [[nodiscard]] std::optional<UnwindRule> from_arm_code(uint64_t address, CodePosition position) const;
   [[nodiscard]] UnwindRule without_tables(uint64_t address, CodePosition position) const;
@@ -54,6 +57,9 @@ class UnwindTables {
   const ElfFile& binary_;
   const Cpu* cpu_;
   uint64_t size_limit_;
+  std::function<bool(size_t)> has_room_;
+  bool has_index_;
+  uint64_t entries_read_ = 0;
   bool is_over_limit_ = false;
   std::array<std::optional<CfiTable>, 2> tables_;  // by source
   size_t table_memory_ = 0;

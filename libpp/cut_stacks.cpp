@@ -31,7 +31,7 @@ std::string explain(db::CutCause cause, const std::string& image) {
     case db::CutCause::kFellBehind:
       return "the collector fell behind; lower operf's --frequency, or raise --buffer-size";
     case db::CutCause::kMemoryLimit:
-      return "the collector reached its memory limit; raise operf's --max-memory";
+      return "the collector reached its memory limit; raise its --max-memory";
     case db::CutCause::kNoFramePointer:
       return sformat("code without frame pointers, mostly in {}; record with --unwind=tables", image);
     default:

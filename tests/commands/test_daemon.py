@@ -411,3 +411,13 @@ def test_f06_the_size_limit_holds_under_ever_new_stacks():
     assert status()["peak_memory"] < 16 << 20
     control("--shutdown")
     assert "damaged" not in report().stderr and document()["complete"]
+
+
+def test_the_memory_limit_holds_under_many_large_binaries():
+    control("--start", "--callgraph", "--frequency=1000", "--max-memory=24M")
+    source = TOP / "bench/workloads/regex.cpp"
+    programs = [f"{compiler} -O2 -c {source} -o /dev/null" for compiler in ("clang++", "g++")]
+    run("sh", "-c", "".join(f"timeout 3 {one} & " for one in [*programs, "node -e 'for (;;) new Map()'"]) + "wait")
+    control("--dump")
+    assert status()["peak_memory"] < 24 << 20
+    assert share(stacks("process:cc1plus"), lambda stack: ";main;" in stack) > 80

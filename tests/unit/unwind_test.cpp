@@ -1,7 +1,9 @@
 #include <gtest/gtest.h>
+#include <filesystem>
 
 #include "libimage/arm_exidx.h"
 #include "libimage/arm_leaf.h"
+#include "libimage/cfi_excerpt.h"
 #include "libimage/unwind_tables.h"
 #include "libutil/bytes.h"
 #include "tests/unit/samples.h"
@@ -80,6 +82,36 @@ TEST(Step, TellsWhyItStops) {
   EXPECT_EQ(outcome(entry_rule(cpu), std::string(8, '\0')), StepResult::kOutermost);
   EXPECT_EQ(outcome(frame_pointer_rule(cpu), "12345678"), StepResult::kNoRule);
   EXPECT_EQ(outcome({UnwindRule::Kind::kCall, {cpu.sp}, {cpu.sp, true}}, "12345678"), StepResult::kBadFrame);
+}
+
+// Returns how many of the addresses that it tried have a rule.
+int compare_entries_with_whole_table(const std::string& path) {
+  const auto file = ElfFile::open(path);
+  const Cpu* const cpu = file ? find_cpu(file->header().e_machine) : nullptr;
+  if (cpu == nullptr || !has_cfi_index(*file)) return 0;
+  const CfiTable whole(*file, CfiTable::Source::kEhFrame);
+  const CodeSegment& code = file->code_segments().front();
+  Random random(6);
+  int found = 0;
+  for (int i = 0; i < 3000; ++i) {
+    const uint64_t address = code.address - 100 + random() % (code.size + 200);
+    const auto expected = whole.row_at(*cpu, address);
+    const auto row = CfiTable::row_in_file(*file, *cpu, address);
+    EXPECT_EQ(row.has_value(), expected.has_value()) << path << " " << address;
+    if (!row || !expected) continue;
+    EXPECT_TRUE(row->rule == expected->rule && row->before == expected->before &&
+                row->after == expected->after)
+        << path;
+    ++found;
+  }
+  return found;
+}
+
+TEST(Tables, AnEntryAloneGivesTheRuleOfTheWholeTable) {
+  EXPECT_GT(compare_entries_with_whole_table("/proc/self/exe"), 1000);
+  // Other word sizes and byte orders, where cross compilers are installed.
+  for (const auto& folder : std::filesystem::directory_iterator("/usr"))
+    compare_entries_with_whole_table(folder.path() / "lib/libc.so.6");
 }
 
 TEST(Step, TheQuickWayAgreesWithTheGeneralOneOnRealRules) {
