@@ -34,7 +34,10 @@ def test_all_formats_have_the_same_total(session):
     assert sum(row["samples"] for row in document("-l")["rows"]) == total
     assert sum(int(line.split()[0]) for line in report("-l", "--no-header").stdout.splitlines()) == total
     assert (
-        sum(int(count.text) for count in ElementTree.fromstring(report("--xml").stdout).findall(".//symbol/count"))
+        sum(
+            int(count.text)
+            for count in ElementTree.fromstring(report("--format=xml").stdout).findall(".//symbol/count")
+        )
         == total
     )
 
@@ -49,7 +52,7 @@ def test_layout(session):
 
 
 def test_sorting_and_filters(session, programs):
-    assert listed()[:2] == ["sixty", "thirty"] == listed("--reverse-sort")[:-3:-1]
+    assert listed()[:2] == ["sixty", "thirty"] == listed("--sort=sample", "--reverse-sort")[:-3:-1]
     assert listed("--sort=symbol") == ["new_thread", "old_thread", "sixty", "ten", "thirty"]
     for key in ("image", "app-name"):
         assert listed(f"--sort={key},symbol") == ["sixty", "ten", "thirty", "new_thread", "old_thread"]
