@@ -94,11 +94,10 @@ def test_real_programs_agree_with_perf(name):
     theirs, ours = Counter(), Counter()
     for line in run("perf", "script", "-F", "comm,ip,sym,dso", "--no-demangle").stdout.splitlines():
         program, symbol, image = re.match(r"\s*(.*?)\s+[0-9a-f]+ (\S+) \((.*)\)", line).groups()
-        if program not in ("perf", "swapper"):
+        if program in ("python3", "cc1plus", "as"):  # not what else the machine does
             theirs["kallsyms" if "kallsyms" in image else Path(image).name, symbol.split("@")[0]] += 1
-    for row in rows("-l", "--demangle=none"):
-        if not re.search(r"perf|idle", row["application"]):
-            ours[Path(row["image"]).name, row["symbol"].replace("(no symbol)", "[unknown]")] += int(row["samples"])
+    for row in rows("-l", "--demangle=none", "thread:python3,cc1plus,as"):
+        ours[Path(row["image"]).name, row["symbol"].replace("(no symbol)", "[unknown]")] += int(row["samples"])
     for image in {image for image, _ in theirs}:
         assert share(ours, lambda key: key[0] == image) == pytest.approx(
             share(theirs, lambda key: key[0] == image), abs=4
