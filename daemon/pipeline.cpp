@@ -192,7 +192,7 @@ void Pipeline::on(const Record& record, const ForkRecord& fork) {
 void Pipeline::on(const Record& record, const ExitRecord& /*exit*/) {
   Task* const task = is_real(record.pid) ? processes_.find(record.pid, record.tid) : nullptr;
   if (task == nullptr) return;
-  task->has_ended = task->has_exited = true;
+  processes_.on_exit(*task);
   // Java writes its map as it ends, and a container's files go with it.
   if (task->process->jit && record.pid == record.tid) task->process->jit->read_files(0);
 }

@@ -86,6 +86,18 @@ void ProcessTable::on_name(const Record& record, const NameRecord& name) {
   place(record.tid, std::move(process), std::string(name.name));
 }
 
+void ProcessTable::on_exit(Task& task) {
+  // Between two sweeps, any number may end.
+  constexpr uint64_t kLingering = 1024;
+  task.has_ended = task.has_exited = true;
+  task.exit_number = ++exits_;
+  if (exits_ % kLingering != 0) return;
+  std::erase_if(tasks_, [&](const auto& entry) {
+    return entry.second.has_exited && entry.second.exit_number + kLingering <= exits_;
+  });
+  forget_ended_processes();
+}
+
 Task* ProcessTable::on_map(const Record& record, Mapping mapping) {
   constexpr int64_t kLongestExec = 100 * kMillisecond;
   Task* task = find(record.pid, record.tid);
@@ -118,6 +130,10 @@ void ProcessTable::doubt_all() {
 void ProcessTable::sweep() {
   std::erase_if(tasks_, [](const auto& entry) { return entry.second.has_ended && !entry.second.was_seen; });
   for (auto& [tid, task] : tasks_) task.was_seen = false;
+  forget_ended_processes();
+}
+
+void ProcessTable::forget_ended_processes() {
   for (auto entry = processes_.begin(); entry != processes_.end();) {
     entry = entry->second.expired() ? processes_.erase(entry) : std::next(entry);
   }

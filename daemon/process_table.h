@@ -25,9 +25,10 @@ struct Task {
   uint32_t tid = 0;
   std::shared_ptr<Process> process;
   std::string name;
-  uint64_t version = 0;               // changes with anything that `describe` gives
-  bool has_ended = false;             // or may have
-  bool has_exited = false;            // by a record
+  uint64_t version = 0;     // changes with anything that `describe` gives
+  bool has_ended = false;   // or may have
+  bool has_exited = false;  // by a record
+  uint64_t exit_number = 0;
   std::optional<uint64_t> cgroup_id;  // nullopt until its first sample
   std::string cgroup;
   bool was_seen = true;  // since the last sweep
@@ -60,6 +61,8 @@ class ProcessTable {
   void move_to_cgroup(Task& task, uint64_t id, std::string path);
   void on_fork(const Record& record, const ForkRecord& fork);
   void on_name(const Record& record, const NameRecord& name);
+  // May remove other tasks, which ended long before.
+  void on_exit(Task& task);
   // Returns the task if the mapping is that of its new program.
   Task* on_map(const Record& record, Mapping mapping);
 
@@ -69,6 +72,7 @@ class ProcessTable {
   void sweep();
 
  private:
+  void forget_ended_processes();
   std::shared_ptr<Process> find_process(uint32_t pid) const;
   Task& place(uint32_t tid, std::shared_ptr<Process> process, std::string name);
   std::shared_ptr<Process> begin_process(uint32_t pid, Process process);
@@ -76,6 +80,7 @@ class ProcessTable {
   std::unordered_map<uint32_t, Task> tasks_;
   HashMap<uint32_t, std::weak_ptr<Process>> processes_;
   uint64_t last_version_ = 0;
+  uint64_t exits_ = 0;
 };
 
 }  // namespace opaline

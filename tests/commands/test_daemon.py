@@ -421,3 +421,10 @@ def test_the_memory_limit_holds_under_many_large_binaries():
     control("--dump")
     assert status()["peak_memory"] < 24 << 20
     assert share(stacks("process:cc1plus"), lambda stack: ";main;" in stack) > 80
+
+
+def test_ended_processes_do_not_pile_up_between_flushes():
+    control("--start", "--flush-interval=1m")
+    before = status()["memory"]
+    run("sh", "-c", "for i in $(seq 12000); do /bin/true; done")
+    assert status()["memory"] - before < 5 << 20
