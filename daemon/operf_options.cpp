@@ -70,8 +70,8 @@ std::vector<Option> file_options(CollectorOptions& options) {
        [&](Value) { options.session_mode = db::SessionStore::Mode::kAppend; }},
       {"vmlinux", 'k', "FILE", "take the kernel's names from this image of it",
        [&](Value path) { options.vmlinux = path; }},
-      {"lazy-conversion", 'l', nullptr, "accepted for OProfile's sake; has no effect", [](Value) {}},
-      {"verbose", 'V', "LIST", "accepted for OProfile's sake; has no effect", [](Value) {}},
+      ignored_option("lazy-conversion", 'l', nullptr),
+      ignored_option("verbose", 'V', "LIST"),
   };
 }
 

@@ -112,7 +112,7 @@ void Pipeline::on(const Record& record, const SampleRecord& sample) {
   // With a copy of the stack, the chain is only the kernel's part.
   const auto chain = sample.word_size == 0 ? sample.chain : std::span<const uint64_t>();
   if (sample.is_switch &&
-      (task.has_exited || !is_real(record.pid) || event.waits->begin_again(task, record.time, chain)))
+      (task.has_exited() || !is_real(record.pid) || event.waits->begin_again(task, record.time, chain)))
     return;
   const auto stack = walk(record, sample, task);
   if (sample.is_switch)

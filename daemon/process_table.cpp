@@ -32,7 +32,8 @@ Task& ProcessTable::place(uint32_t tid, std::shared_ptr<Process> process, std::s
   task.name = name.empty() ? process->name : std::move(name);
   task.process = std::move(process);
   task.version = ++last_version_;
-  task.has_ended = task.has_exited = false;
+  task.has_ended = false;
+  task.exit_number = 0;
   task.was_seen = true;
   return task;
 }
@@ -89,11 +90,11 @@ void ProcessTable::on_name(const Record& record, const NameRecord& name) {
 void ProcessTable::on_exit(Task& task) {
   // Between two sweeps, any number may end.
   constexpr uint64_t kLingering = 1024;
-  task.has_ended = task.has_exited = true;
+  task.has_ended = true;
   task.exit_number = ++exits_;
   if (exits_ % kLingering != 0) return;
   std::erase_if(tasks_, [&](const auto& entry) {
-    return entry.second.has_exited && entry.second.exit_number + kLingering <= exits_;
+    return entry.second.has_exited() && entry.second.exit_number + kLingering <= exits_;
   });
   forget_ended_processes();
 }

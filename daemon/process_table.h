@@ -25,15 +25,16 @@ struct Task {
   uint32_t tid = 0;
   std::shared_ptr<Process> process;
   std::string name;
-  uint64_t version = 0;     // changes with anything that `describe` gives
-  bool has_ended = false;   // or may have
-  bool has_exited = false;  // by a record
-  uint64_t exit_number = 0;
+  uint64_t version = 0;               // changes with anything that `describe` gives
+  bool has_ended = false;             // or may have
+  uint64_t exit_number = 0;           // 0 until a record tells of its exit
   std::optional<uint64_t> cgroup_id;  // nullopt until its first sample
   std::string cgroup;
   bool was_seen = true;  // since the last sweep
   // The sum of its samples' periods, for each event and CPU that has any.
   std::vector<std::pair<uint64_t, uint64_t>> sampled;
+
+  [[nodiscard]] bool has_exited() const { return exit_number != 0; }
 
   uint64_t& sampled_on(uint32_t event, uint32_t cpu) {
     const uint64_t key = uint64_t{event} << 32 | cpu;

@@ -24,6 +24,10 @@ std::optional<std::vector<std::string>> parse_options(const char* program, const
 
 void refuse_if(bool is_wrong, const char* cause, const char* remedy);
 
+inline Option ignored_option(const char* name, char letter, const char* value_name) {
+  return {name, letter, value_name, "accepted for OProfile's sake; has no effect", [](const std::string&) {}};
+}
+
 // Options that set a flag, set a text, and add to a list.
 Option flag_option(const char* name, char letter, const char* help, bool& flag);
 Option text_option(const char* name, char letter, const char* value, const char* help, std::string& text);

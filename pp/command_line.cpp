@@ -130,7 +130,7 @@ std::vector<Option> ReportCommand::shared_options(std::initializer_list<std::str
 }
 
 bool ReportCommand::parse(int argc, char** argv, std::vector<Option> own_options) {
-  std::ranges::move(binary_options(options.binaries), std::back_inserter(own_options));
+  move_to_end(own_options, binary_options(options.binaries));
   own_options.push_back(
       text_option("vmlinux", 0, "FILE", "the image of the profiled kernel", options.binaries.vmlinux));
   own_options.push_back(text_option(

@@ -46,10 +46,9 @@ class Opannotate {
              objdump_arguments_.emplace_back(take_word(rest));
          }},
     };
-    std::ranges::move(
-        command_.shared_options({"include-symbols", "exclude-symbols", "exclude-dependent", "threshold",
-                                 "merge", "demangle", "since", "until", "verbose"}),
-        std::back_inserter(own));
+    move_to_end(
+        own, command_.shared_options({"include-symbols", "exclude-symbols", "exclude-dependent", "threshold",
+                                      "merge", "demangle", "since", "until", "verbose"}));
     return own;
   }
 

@@ -12,8 +12,7 @@ int run(int argc, char** argv) {
   std::string directory;
   bool only_list = false;
   std::vector<Option> options = command.shared_options({"exclude-dependent", "since", "until"});
-  options.push_back(
-      {"verbose", 'V', "LIST", "accepted for OProfile's sake; has no effect", [](const std::string&) {}});
+  options.push_back(ignored_option("verbose", 'V', "LIST"));
   options.push_back(text_option("output-directory", 'o', "DIR", "where to make the archive", directory));
   options.push_back(
       flag_option("list-files", 'l', "print what would be copied, and copy nothing", only_list));

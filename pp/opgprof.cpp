@@ -9,8 +9,7 @@ int run(int argc, char** argv) {
   ReportCommand command("opgprof");
   std::string path = "gmon.out";
   std::vector<Option> options = command.shared_options({"threshold", "since", "until"});
-  options.push_back(
-      {"verbose", 'V', "LIST", "accepted for OProfile's sake; has no effect", [](const std::string&) {}});
+  options.push_back(ignored_option("verbose", 'V', "LIST"));
   options.push_back(text_option("output-filename", 'o', "FILE", "where to write (gmon.out)", path));
   if (!command.parse(argc, argv, options)) return 0;
 

@@ -71,7 +71,7 @@ class Opimport {
                    text_option("abi", 'a', "FILE",
                                "convert one of OProfile's sample files to this machine's layout", abi_),
                    flag_option("force", 'f', "with --abi, convert even if the layout is the same", force_),
-                   {"verbose", 'V', nullptr, "accepted for OProfile's sake; has no effect", [](Value) {}},
+                   ignored_option("verbose", 'V', nullptr),
                });
     return own;
   }

@@ -71,7 +71,7 @@ class Ocount {
          [this](Value) { format_ = brief_counts; }},
         {"json", 0, nullptr, "a line of JSON for each result", [this](Value) { format_ = json_counts; }},
         text_option("output-file", 'f', "FILE", "write the counts there", output_path_),
-        {"verbose", 'V', nullptr, "accepted for OProfile's sake; has no effect", [](Value) {}},
+        ignored_option("verbose", 'V', nullptr),
     };
   }
 

@@ -78,7 +78,7 @@ class Opcontrol {
         {"list-events", 'l', nullptr, "the same as ophelp", does(&Opcontrol::list_events)},
         {"init", 0, nullptr, "check that the kernel can profile the whole system", does(&Opcontrol::init)},
         {"setup", 0, nullptr, "an optional word before settings", [](Value) {}},
-        {"verbose", 'V', "[LIST]", "accepted for OProfile's sake; has no effect", [](Value) {}},
+        ignored_option("verbose", 'V', "[LIST]"),
     };
   }
 
