@@ -24,6 +24,7 @@ lib_libutil_a_SOURCES = \
   libutil/program.cpp libutil/program.h \
   libutil/segments.h \
   libutil/text.cpp libutil/text.h \
+  libutil/values.cpp libutil/values.h \
   libutil/xml.h
 
 lib_libdb_a_SOURCES = \
@@ -136,7 +137,7 @@ bin_opcontrol_LDFLAGS = $(target_ldflags)
 bin_ocount_SOURCES = utils/ocount.cpp utils/count_report.cpp utils/count_report.h
 bin_ocount_LDADD = $(target_libraries)
 bin_ocount_LDFLAGS = $(target_ldflags)
-bin_ophelp_SOURCES = utils/ophelp.cpp utils/diagnosis.cpp utils/diagnosis.h \
+bin_ophelp_SOURCES = utils/ophelp.cpp utils/cpu_types.cpp utils/cpu_types.h utils/diagnosis.cpp utils/diagnosis.h \
   utils/event_listing.cpp utils/event_listing.h
 bin_ophelp_LDADD = $(target_libraries)
 bin_ophelp_LDFLAGS = $(target_ldflags)
@@ -163,10 +164,12 @@ lib_libpp_a_SOURCES = \
   libpp/flame_tree.cpp libpp/flame_tree.h \
   libpp/fleet_batch.cpp libpp/fleet_batch.h \
   libpp/fleet_filter.cpp libpp/fleet_filter.h \
+  libpp/fleet_hosts.cpp libpp/fleet_hosts.h \
   libpp/fleet_schema.cpp libpp/fleet_schema.h \
   libpp/fleet_selection.cpp libpp/fleet_selection.h \
   libpp/fleet_source.cpp libpp/fleet_source.h \
   libpp/folded_format.cpp libpp/folded_format.h \
+  libpp/folded_import.cpp \
   libpp/functions.cpp libpp/functions.h \
   libpp/gmon_format.cpp libpp/gmon_format.h \
   libpp/grouping.cpp libpp/grouping.h \
@@ -186,6 +189,7 @@ lib_libpp_a_SOURCES = \
   libpp/profile.cpp libpp/profile.h \
   libpp/pusher.cpp libpp/pusher.h \
   libpp/report.cpp libpp/report.h \
+  libpp/selection.cpp libpp/selection.h \
   libpp/sessions.cpp libpp/sessions.h \
   libpp/source_annotation.cpp libpp/source_annotation.h \
   libpp/specification.cpp libpp/specification.h \

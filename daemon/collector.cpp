@@ -145,9 +145,7 @@ void Collector::add_counters(db::Slice& slice) {
   counters_->read(options_.read_point, values);
   for (const CounterValue& value : values) {
     slice.counters.push_back(value.state == CounterValue::State::kCounted ? value.count : db::kUnknownCount);
-    if (value.age != 0 && !std::exchange(has_noted_age_, true))
-      slice.notes.push_back(sformat("RDMA counters came from the kernel's cache, and may be {} ms old",
-                                    value.age / kMillisecond));
+    if (value.age != 0 && !std::exchange(has_noted_age_, true)) slice.notes.push_back(value.describe_age());
   }
 }
 

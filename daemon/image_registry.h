@@ -48,7 +48,9 @@ class ImageRegistry {
     uint64_t last_mapped = 0;
   };
 
-  [[nodiscard]] bool has_room(size_t size) const;
+  [[nodiscard]] size_t unwind_memory() const;
+  // The rest is for the rules that are yet to come, which would otherwise evict a table at once.
+  [[nodiscard]] size_t room_for_tables() const { return table_budget_ / 4 * 3; }
   ImagePointer open(uint32_t pid, const Mapping& mapping);
   ImagePointer open_special(uint32_t pid, const Mapping& mapping);
   ImagePointer make_image(db::Image description, ElfFile::Pointer binary, const std::string& process_root);

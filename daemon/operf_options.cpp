@@ -13,12 +13,12 @@ namespace {
 using Value = const std::string&;
 
 void add_pids(Target& target, Value list) {
-  if (split_list(list).empty()) parse_positive("--pid", list, INT32_MAX);
-  for (const std::string& item : split_list(list)) {
-    const uint64_t task = parse_positive("--pid", item, INT32_MAX);
+  std::vector<pid_t> tasks;
+  add_task_ids("--pid", list, tasks);
+  for (const pid_t task : tasks) {
     // A thread's number stands for its process.
-    const pid_t pid = parse_number<pid_t>(read_field(sformat("/proc/{}/status", task), "Tgid"))
-                          .value_or(static_cast<pid_t>(task));
+    const pid_t pid =
+        parse_number<pid_t>(read_field(sformat("/proc/{}/status", task), "Tgid")).value_or(task);
     if (std::ranges::count(target.pids, pid) == 0) target.pids.push_back(pid);
   }
 }

@@ -1,12 +1,16 @@
 #include "daemon/settings.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
 
-#include "libutil/output.h"
+#include "libutil/error.h"
+#include "libutil/file.h"
+#include "libutil/text.h"
 
 namespace opaline {
 namespace {
@@ -84,12 +88,18 @@ void Settings::save() const {
   const std::string path = settings_path();
   const std::string unfinished = sformat("{}.{}", path, getpid());
   make_directories(std::string(directory_name(path)));
-  Output out(unfinished);
+  std::string text;
   for (const auto& [key, value] : values_) {
-    if (!value.empty()) out.print("{}={}\n", key, value);
+    if (!value.empty()) append_format(text, "{}={}\n", key, value);
   }
-  out.finish();
-  if (std::rename(unfinished.c_str(), path.c_str()) != 0) throw file_error("cannot write " + path, errno);
+  // Synced first: after a power cut, flash can have the new name without the content.
+  const UniqueFd fd(open(unfinished.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (fd && write_all(fd.get(), text) && fsync(fd.get()) == 0 &&
+      std::rename(unfinished.c_str(), path.c_str()) == 0)
+    return;
+  const int code = errno;
+  unlink(unfinished.c_str());
+  throw file_error("cannot write " + path, code);
 }
 
 std::string Settings::get(const std::string& key) const {

@@ -6,6 +6,7 @@
 
 #include "libevents/event_names.h"
 #include "libevents/machine.h"
+#include "libutil/clock.h"
 #include "libutil/text.h"
 
 namespace opaline {
@@ -37,6 +38,10 @@ CounterValue& CounterValue::operator+=(const CounterValue& other) {
   // A task that ran too briefly for its turn only lowers the share of time counted.
   if (state == State::kNotCounted && running_ns != 0) state = State::kCounted;
   return *this;
+}
+
+std::string CounterValue::describe_age() const {
+  return sformat("RDMA counters came from the kernel's cache, and may be {} ms old", age / kMillisecond);
 }
 
 CounterSet::CounterSet(const CounterRequest& request, ReadPoint point, const Notify& notify)
@@ -73,7 +78,7 @@ CounterSet::CounterSet(const CounterRequest& request, ReadPoint point, const Not
 }
 
 void CounterSet::add_event(const CounterRequest& request, const EventSpec& spec) {
-  if (equal_ignoring_case(spec.name, kOffCpuEvent) || equal_ignoring_case(spec.name, kWallEvent))
+  if (spec.is_duration())
     throw Error("cannot count " + spec.name, "it is measured by stack",
                 sformat("use 'operf -e {}'", spec.name));
   events_.push_back({spec, resolve_event(spec), counters_.size()});

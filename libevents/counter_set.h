@@ -46,6 +46,8 @@ struct CounterValue {
   State state = State::kCounted;
 
   CounterValue& operator+=(const CounterValue& other);
+  // A notice, for an `age` that is not 0.
+  [[nodiscard]] std::string describe_age() const;
 };
 
 // Perf events and device counters that are read together, on one clock. Use from one thread.

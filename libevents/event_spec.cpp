@@ -4,6 +4,7 @@
 #include <cctype>
 #include <deque>
 
+#include "libevents/generic_events.h"
 #include "libutil/error.h"
 #include "libutil/text.h"
 
@@ -71,6 +72,10 @@ void EventSpec::apply_to(perf_event_attr& attr) const {
 
 std::string EventSpec::full_name() const {
   return unit_mask.empty() || parse_integer(unit_mask) == 0 ? name : name + ":" + unit_mask;
+}
+
+bool EventSpec::is_duration() const {
+  return equal_ignoring_case(name, kOffCpuEvent) || equal_ignoring_case(name, kWallEvent);
 }
 
 bool is_device_counter(std::string_view name) {

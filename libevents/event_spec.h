@@ -25,6 +25,8 @@ struct EventSpec {
   void apply_to(perf_event_attr& attr) const;
   // The name with any unit mask that is not zero.
   [[nodiscard]] std::string full_name() const;
+  // Whether it measures waiting, and is no event of the kernel.
+  [[nodiscard]] bool is_duration() const;
 };
 
 enum class EventUse : uint8_t {

@@ -60,13 +60,9 @@ class Planner {
     }
   }
 
-  static bool is_duration(const EventSpec& spec) {
-    return equal_ignoring_case(spec.name, kOffCpuEvent) || equal_ignoring_case(spec.name, kWallEvent);
-  }
-
   void choose_stack_mode() {
     // Without callers, all waiting would be in the scheduler.
-    if (plan_.stacks == db::StackMode::kFlat && std::ranges::any_of(request_.events, is_duration))
+    if (plan_.stacks == db::StackMode::kFlat && std::ranges::any_of(request_.events, &EventSpec::is_duration))
       plan_.stacks = db::StackMode::kUnwound;
     if (plan_.stacks != db::StackMode::kUnwound) return;
     utsname system{};
@@ -128,7 +124,7 @@ class Planner {
   }
 
   [[nodiscard]] PlannedEvent describe(const EventSpec& spec, const EventCode& code) const {
-    if (is_duration(spec)) return describe_duration(spec, code);
+    if (spec.is_duration()) return describe_duration(spec, code);
     // Tracepoints come in bursts, to which the kernel fits a frequency badly.
     const uint64_t period = code.is_clock()                                              ? clock_period(spec)
                             : spec.period == 0 && code.attr.type == PERF_TYPE_TRACEPOINT ? 1
@@ -185,7 +181,7 @@ class Planner {
 
   void add(const EventSpec& spec) {
     const int refusal = try_add(spec);
-    if (refusal == EINVAL && is_duration(spec))
+    if (refusal == EINVAL && spec.is_duration())
       throw Error("cannot sample " + spec.name, "this kernel does not report context switches",
                   "use Linux 4.3 or later");
     if (refusal != 0)

@@ -72,9 +72,9 @@ std::string cfi_excerpt(const ElfFile& file, uint64_t address) {
   if (low == 0) return {};
   const uint64_t fde_address = target_of(pair(low - 1) + 4);
   const std::string fde = entry_at(file, fde_address);
-  std::string table =
-      entry_at(file, fde_address + 4 - static_cast<uint32_t>(number_at(file, fde_address + 4)));
-  if (fde.empty() || table.empty()) return {};
+  if (fde.empty()) return {};
+  std::string table = entry_at(file, fde_address + 4 - load<uint32_t>(&fde[4], file.byte_order()));
+  if (table.empty()) return {};
 
   // The FDE keeps its address, from which its fields count. Its CIE and a new index come just before it.
   const uint64_t distance = kIndexHeadSize + kPairSize + table.size();

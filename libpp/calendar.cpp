@@ -6,8 +6,8 @@
 #include "libdb/block.h"
 #include "libutil/clock.h"
 #include "libutil/error.h"
-#include "libutil/options.h"
 #include "libutil/text.h"
+#include "libutil/values.h"
 
 namespace opaline {
 namespace {

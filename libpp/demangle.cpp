@@ -3,6 +3,7 @@
 #define HAVE_DECL_BASENAME 1
 #include <libiberty/demangle.h>
 
+#include <boost/algorithm/string/replace.hpp>
 #include <csetjmp>
 #include <string_view>
 
@@ -30,11 +31,6 @@ bool run_demangler(const char* name, int options, Result& result) {
   return cplus_demangle_v3_callback(name, options | DMGL_NO_RECURSE_LIMIT, append, &result) != 0;
 }
 
-void replace_all(std::string& text, std::string_view from, std::string_view to) {
-  for (size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size())
-    text.replace(at, from.size(), to);
-}
-
 // Removes each last template argument that starts with `start`.
 void drop_default_argument(std::string& name, std::string_view start) {
   for (size_t at = name.rfind(start); at != std::string::npos;
@@ -52,13 +48,13 @@ void shorten(std::string& name) {
                                   ", std::equal_to<", ", std::hash<", ", std::default_delete<"}) {
     drop_default_argument(name, start);
   }
-  replace_all(name, "basic_string<char>", "string");
-  replace_all(name, "basic_string<wchar_t>", "wstring");
-  replace_all(name, "basic_ostream<char>", "ostream");
-  replace_all(name, "basic_istream<char>", "istream");
-  replace_all(name, "string >", "string>");
-  replace_all(name, "std::", "");
-  replace_all(name, "(anonymous namespace)::", "");
+  boost::replace_all(name, "basic_string<char>", "string");
+  boost::replace_all(name, "basic_string<wchar_t>", "wstring");
+  boost::replace_all(name, "basic_ostream<char>", "ostream");
+  boost::replace_all(name, "basic_istream<char>", "istream");
+  boost::replace_all(name, "string >", "string>");
+  boost::replace_all(name, "std::", "");
+  boost::replace_all(name, "(anonymous namespace)::", "");
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "libdb/block.h"
 #include "libpp/fleet_filter.h"
 #include "libpp/fleet_schema.h"
 #include "libutil/clock.h"

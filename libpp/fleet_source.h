@@ -2,8 +2,8 @@
 #pragma once
 
 #include "libpp/clickhouse.h"
+#include "libpp/grouping.h"
 #include "libpp/sessions.h"
-#include "libpp/table.h"
 
 namespace opaline {
 
@@ -18,18 +18,5 @@ struct FleetRequest {
 // As `load_profile`.
 Profile load_fleet_profile(const FleetRequest& request, const Specification& specification,
                            const Notify& notify);
-
-struct HostShare {
-  std::string host;
-  std::string event;
-  db::Amount selected;
-  db::Amount whole;  // all that the host has of the event in the period
-};
-
-// The hosts with selected samples in the symbols that `options` allow, the hottest first.
-std::vector<HostShare> list_hosts(const FleetAddress& address, const Specification& specification,
-                                  const ReportOptions& options, const Notify& notify);
-void write_hosts_text(const std::vector<HostShare>& hosts, const ReportOptions& options, Output& out);
-void write_hosts_table(const std::vector<HostShare>& hosts, TableWriter& table);
 
 }  // namespace opaline

@@ -6,6 +6,7 @@
 #include "libpp/archive.h"
 #include "libpp/calendar.h"
 #include "libpp/oprofile_session.h"
+#include "libpp/selection.h"
 #include "libutil/clock.h"
 #include "libutil/error.h"
 #include "libutil/file.h"

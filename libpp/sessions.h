@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "libpp/profile.h"
 #include "libpp/specification.h"
 
 namespace opaline {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "libpp/profile.h"
+#include "libdb/model.h"
 
 namespace opaline {
 
@@ -42,8 +42,6 @@ struct Specification {
   [[nodiscard]] db::Period period(int64_t now) const;
 };
 
-// Whether there are no patterns, or `text` matches one.
-bool allows_text(const Specification::List& patterns, const std::string& text);
 // Shell patterns for the cgroups that `cgroup:` and `container:` select.
 Specification::List cgroup_patterns(const Specification& specification);
 
@@ -53,8 +51,5 @@ Specification parse_specification(std::span<const std::string> words);
 // The words for A and for B in `COMMON { A } { B }`; nullopt without braces. Throws Error for stray ones.
 std::optional<std::pair<Specification::List, Specification::List>> split_comparison(
     std::span<const std::string> words);
-
-// Removes the rows that are not selected. Throws an Error that says what the profile holds if none is left.
-void select_rows(Profile& profile, const Specification& specification);
 
 }  // namespace opaline

@@ -68,12 +68,22 @@ std::string read_unzipped(int fd, const std::string& source, size_t limit) {
   };
   if (struct stat status{}; fstat(fd, &status) == 0) check_size(static_cast<uint64_t>(status.st_size));
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzdopen(dup(fd), "rb"), gzclose);
+  const auto read_all = [&](const auto& take) {
+    std::string piece(1 << 16, '\0');
+    uint64_t total = 0;
+    for (int size = 0; (size = gzread(file.get(), piece.data(), static_cast<unsigned>(piece.size()))) > 0;) {
+      check_size(total += static_cast<size_t>(size));
+      take(std::string_view(piece.data(), static_cast<size_t>(size)));
+    }
+    return static_cast<size_t>(total);
+  };
   std::string bytes;
-  std::string piece(1 << 16, '\0');
-  for (int size = 0; (size = gzread(file.get(), piece.data(), static_cast<unsigned>(piece.size()))) > 0;) {
-    check_size(bytes.size() + static_cast<size_t>(size));
-    bytes.append(piece, 0, static_cast<size_t>(size));
+  // A small file can unpack to any size, so it is measured before any of it is kept.
+  if (lseek(fd, 0, SEEK_CUR) >= 0) {
+    bytes.reserve(read_all([](std::string_view) {}));
+    gzrewind(file.get());
   }
+  read_all([&](std::string_view piece) { bytes += piece; });
   int code = Z_ERRNO;
   const char* const message = gzerror(file.get(), &code);
   if (code != Z_OK)

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "libutil/values.h"
+
 namespace opaline {
 
 struct Option {
@@ -32,16 +34,5 @@ inline Option ignored_option(const char* name, char letter, const char* value_na
 Option flag_option(const char* name, char letter, const char* help, bool& flag);
 Option text_option(const char* name, char letter, const char* value, const char* help, std::string& text);
 Option list_option(const char* name, char letter, const char* help, std::vector<std::string>& list);
-
-// Each throws an Error that names `option`.
-uint64_t parse_positive(std::string_view option, std::string_view text, uint64_t largest);
-// Bytes, or a number followed by K, M or G.
-uint64_t parse_size(std::string_view option, std::string_view text, uint64_t smallest, uint64_t largest);
-// Seconds, or numbers with units from ms to weeks. Gives nanoseconds.
-int64_t parse_duration(std::string_view option, std::string_view text);
-double parse_percent(std::string_view option, std::string_view text);
-
-// As `parse_duration`, with nullopt in place of the Error.
-std::optional<int64_t> to_duration(std::string_view text);
 
 }  // namespace opaline

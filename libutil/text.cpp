@@ -3,10 +3,11 @@
 #include "libutil/text.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <fnmatch.h>
 #include <strings.h>
 #include <utf8.h>
 
-#include <fnmatch.h>
 #include <algorithm>
 #include <cctype>
 #include <iterator>
@@ -98,12 +99,7 @@ std::vector<std::string> split_list(std::string_view list) {
 }
 
 std::string join(std::span<const std::string> items, std::string_view separator) {
-  std::string out;
-  for (const std::string& item : items) {
-    if (&item != items.data()) out += separator;
-    out += item;
-  }
-  return out;
+  return sformat("{}", fmt::join(items, separator));
 }
 
 size_t choose(std::string_view option, std::string_view word, std::span<const std::string_view> choices) {
@@ -137,9 +133,8 @@ std::string_view directory_name(std::string_view path) {
 }
 
 std::string to_hex(std::string_view bytes) {
-  std::string out;
-  for (const char byte : bytes) append_format(out, "{:02x}", uint8_t(byte));
-  return out;
+  return sformat("{:02x}",
+                 fmt::join(std::span(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()), ""));
 }
 
 std::string human_size(uint64_t bytes) {

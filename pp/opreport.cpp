@@ -4,6 +4,7 @@
 
 #include "libpp/callgrind_format.h"
 #include "libpp/comparison.h"
+#include "libpp/fleet_hosts.h"
 #include "libpp/fleet_source.h"
 #include "libpp/folded_format.h"
 #include "libpp/html_format.h"

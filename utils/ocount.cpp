@@ -35,15 +35,6 @@ class Ocount {
 
  private:
   std::vector<Option> options() {
-    const auto adds_tasks = [](const char* option, std::vector<pid_t>& tasks) {
-      return [option, &tasks](Value list) {
-        if (split_list(list).empty()) parse_positive(option, list, INT32_MAX);
-        for (const std::string& item : split_list(list)) {
-          const auto task = static_cast<pid_t>(parse_positive(option, item, INT32_MAX));
-          if (std::ranges::count(tasks, task) == 0) tasks.push_back(task);
-        }
-      };
-    };
     return {
         {"events", 'e', "LIST", "events, {groups} and devices' counters; see ophelp",
          [this](Value list) { parse_event_list(list, EventUse::kCounting, request_.specs); }},
@@ -51,9 +42,9 @@ class Ocount {
                     system_wide_),
         cpu_list_option("likewise on these CPUs, such as 0,2-3", cpus_),
         {"process-list", 'p', "LIST", "count for these running processes",
-         adds_tasks("--process-list", processes_)},
+         [this](Value list) { add_task_ids("--process-list", list, processes_); }},
         {"thread-list", 'r', "LIST", "count for these running threads",
-         adds_tasks("--thread-list", threads_)},
+         [this](Value list) { add_task_ids("--thread-list", list, threads_); }},
         flag_option("separate-cpu", 'c', "a row for each CPU", by_cpu_),
         flag_option("separate-thread", 't', "a row for each thread", by_thread_),
         {"time-interval", 'i', "MS[:N]", "print the counts of each interval, and stop after N",
@@ -131,9 +122,7 @@ class Ocount {
                        {}};
     for (size_t i = 0; i < values.size(); ++i) {
       report.rows.push_back({set.counters()[i], values[i]});
-      if (values[i].age != 0)
-        notify_once(sformat("RDMA counters came from the kernel's cache, and may be {} ms old",
-                            values[i].age / kMillisecond));
+      if (values[i].age != 0) notify_once(values[i].describe_age());
       if (values[i].state == CounterValue::State::kUnsupported)
         notify_once(sformat("this machine cannot count {} for this target; 'ophelp' lists what it can",
                             set.counters()[i].name));

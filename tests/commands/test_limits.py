@@ -1,4 +1,5 @@
 """Input past a stated limit is refused with little memory and CPU time."""
+import gzip
 import os
 import socket
 from pathlib import Path
@@ -10,8 +11,8 @@ from support.tools import import_folded, run, segments
 HUGE = 1 << 36
 
 
-def refusal(*argv, status=1):
-    return run("prlimit", f"--as={256 << 20}", "--cpu=2", *argv, status=status).stderr
+def refusal(*argv, status=1, seconds=2):
+    return run("prlimit", f"--as={256 << 20}", f"--cpu={seconds}", *argv, status=status).stderr
 
 
 def write_huge(name, start):
@@ -35,6 +36,11 @@ def test_a_sample_file_of_oprofile():
 def test_a_profile_to_import(kind):
     write_huge("profile", b"program;main 1\n" * 1000)
     assert "more than 1" in refusal("opimport", f"--from={kind}", "-o", "s", "profile") and not segments()
+
+
+def test_a_small_file_that_unpacks_past_the_limit():
+    Path("bomb.gz").write_bytes(gzip.compress(b"program;main 1\n" * (1 << 20)) * 1000)
+    assert "more than 1" in refusal("opimport", "-o", "s", "bomb.gz", seconds=5) and not segments()
 
 
 def test_the_daemons_settings(monkeypatch, here):

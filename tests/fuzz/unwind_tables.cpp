@@ -16,12 +16,15 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   for (uint64_t i = 0; i < 48; ++i)
     offsets.push_back(code.offset % (1 << 20) + code.size % (1 << 20) * i / 96 * 2);
   std::ignore = files.functions_at(offsets);
-  UnwindTables tables(files, 1 << 20);
-  for (size_t i = 0; i < offsets.size() && tables.cpu() != nullptr; ++i) {
-    Registers registers;
-    for (uint8_t slot = 0; slot < kRegisterSlots; ++slot) registers.set(slot, 4096 + slot * 8);
-    step_to_caller(*tables.cpu(), tables.rule_at(offsets[i], static_cast<CodePosition>(i % 2)),
-                   {4096, {data, size}}, registers);
+  // Without room for a table, it is read entry by entry.
+  for (const uint64_t room : {0, 1 << 20}) {
+    UnwindTables tables(files, room);
+    for (size_t i = 0; i < offsets.size() && tables.cpu() != nullptr; ++i) {
+      Registers registers;
+      for (uint8_t slot = 0; slot < kRegisterSlots; ++slot) registers.set(slot, 4096 + slot * 8);
+      step_to_caller(*tables.cpu(), tables.rule_at(offsets[i], static_cast<CodePosition>(i % 2)),
+                     {4096, {data, size}}, registers);
+    }
   }
   return 0;
 }
