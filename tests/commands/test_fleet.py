@@ -2,6 +2,8 @@
 import itertools
 import os
 import random
+import re
+import shlex
 import shutil
 import signal
 import ssl
@@ -19,6 +21,7 @@ from support.tools import (
     SIMULATE,
     can_record,
     finish,
+    guide,
     parse_folded,
     record,
     report,
@@ -242,11 +245,39 @@ def test_credentials_and_the_documented_queries(cluster, url, programs):
     push(url, "--credentials=good", "--label=fw=1.3")
     fleet(url, "--credentials=good")
     fleet(url, env={**os.environ, "OPALINE_FLEET_CREDENTIALS": f"pusher:{PASSWORD}"})
-    text = (Path(__file__).parents[2] / "doc/fleet.md").read_text()
+    text = guide("fleet")
     answers = [
         query(cluster, url, sql) for block in text.split("```sql")[1:] for sql in block.split("```")[0].split(";")[:-1]
     ]
     assert f"sixty\t{symbols()['sixty']}" in "\n".join(answers)
+
+
+def test_the_commands_of_the_guide(cluster, programs):
+    url = cluster.urls(f"fleet{next(DATABASES)}")[0]
+    text = guide("fleet").replace("http://clickhouse:8123", url).replace("memcpy", "sixty").replace("_local ", " ")
+    text = text.replace("/var/lib/oprofile", "s").replace("/srv/nfs", "nfs")
+    init, *pushers, top, comparison, hosts = (
+        shlex.split(line, comments=True) for line in re.findall(r"^    (op.*)", text, re.MULTILINE)
+    )
+    sessions = ["old", "s", "nfs/board/oprofile"]
+    for session in sessions:
+        record(programs.shares, 50, session=session)
+    run(*init)
+    push(url, "--label=fw=1.2", session="old")
+    followers = [start(*pusher) for pusher in pushers]
+    try:
+        wait_until(lambda: fleet_stacks(url).total() == sum(stacks(session=one).total() for one in sessions))
+    finally:
+        for follower in followers:
+            finish(follower, -signal.SIGTERM, signal.SIGTERM)
+    run(*comparison)
+    assert "sixty" in run(*top).stdout and os.uname().nodename in run(*hosts).stdout and os.stat("changes.html").st_size
+
+    today, tomorrow = query(cluster, url, "SELECT toDate(max(time)) AS day, day + 1 FROM samples").split()
+    for sql in re.findall(r"^    (ALTER.*)", text, re.MULTILINE):
+        query(cluster, url, sql.replace("2027-01-31", "@").replace("2027-02-01", tomorrow).replace("@", today))
+    wait_until(lambda: query(cluster, url, "SELECT count() FROM slices") == "0")
+    assert query(cluster, url, f"SELECT count() FROM samples WHERE toDate(time) = '{today}'") == "0"
 
 
 def test_tls_is_verified(cluster, url, programs):

@@ -1,10 +1,11 @@
 """The documentation says what is so."""
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
-from support.tools import TOP, needs_root, run
+from support.tools import TOP, can_record, guide, needs_root, run
 
 PAGES = [TOP / "README.md", TOP / "CHANGELOG.md", *sorted(TOP.glob("doc/**/*.md"))]
 # The daemon's default directories belong to this machine, so the guides get empty ones.
@@ -20,6 +21,21 @@ def test_the_commands_of_a_guide_work(page, programs, here, monkeypatch):
     run("unshare", "--mount", "bash", "-ec", PRIVATE + script)
     outputs = re.findall(r" -o (\S+)", script)
     assert outputs and all((here / name).stat().st_size for name in outputs)
+
+
+@can_record
+def test_the_commands_for_boards_work(programs, here):
+    """This machine stands for both the board and the host. tests/boards has the real thing."""
+    for directory in ("nfs/sysroot", "path/to/sysroot", "path/to/build"):
+        Path(directory).mkdir(parents=True)
+    twin = shutil.copy(programs.build("shares", "-DUSUAL_MILLISECONDS=100"), "path/to/build/app")
+    run("strip", "-o", "app", twin)
+    commands = re.findall(r"(?:`|^    )((?:operf -g|opreport --|scp -r)[^`\n]*)", guide("boards"), re.MULTILINE)
+    assert len(commands) == 7
+    for command in commands:
+        local = re.sub(r"(board:)?/(mnt/|srv/|(?=data/|path/))", f"{here}/", command).replace("scp", "cp")
+        output = run("sh", "-ec", local).stdout
+        assert ("samples" in output, "sixty" in output) == ("opreport" in command, "--image-path" in command)
 
 
 def test_links_lead_somewhere():

@@ -26,8 +26,9 @@ from support.tools import (
 
 
 @needs_shared
-@pytest.mark.parametrize("path", sorted(SHARED.glob("perf-data/*.data")), ids=lambda path: path.stem)
-def test_public_recordings_give_their_tables(path):
+@pytest.mark.parametrize("name", sorted(path.name for path in SHARED.glob("perf-data/*.data")))
+def test_public_recordings_give_their_tables(name):
+    path = SHARED / "perf-data" / name
     run("opimport", "-o", "s", path)
     ours, theirs = Counter(), Counter()
     for row in rows():

@@ -143,6 +143,10 @@ def segments(session="s", profile="current"):
     return sorted(Path(session, "samples", profile).glob("*.opal"))
 
 
+def guide(name):
+    return (TOP / f"doc/{name}.md").read_text()
+
+
 def build_id(path):
     return run("readelf", "-n", path).stdout.split("Build ID: ")[1].split()[0]
 
