@@ -14,16 +14,6 @@ namespace {
 constexpr int kPowerPcLink = 65;
 constexpr int kGeneralRegisters = 32;
 
-// libdw would read and decompress every debug section, so it is shown only the one.
-void hide_other_debug_sections(const ElfFile& file, Elf* elf) {
-  for (size_t i = 0; i < file.sections().size(); ++i) {
-    GElf_Shdr header = file.sections()[i];
-    if (file.sections()[i].name == ".debug_frame" || i == file.header().e_shstrndx) continue;
-    header.sh_type = SHT_NOBITS;
-    gelf_update_shdr(elf_getscn(elf, i), &header);
-  }
-}
-
 uint64_t unpacked_size(const ElfFile& file, const Section* section) {
   if (section == nullptr) return 0;
   if ((section->sh_flags & SHF_COMPRESSED) == 0) return section->sh_size;
@@ -110,7 +100,7 @@ CfiTable::CfiTable(const ElfFile& file, Source source) : elf_(file.new_handle())
   if (source == Source::kEhFrame) {
     load_eh_frame();
   } else {
-    hide_other_debug_sections(file, elf_.get());
+    file.hide_sections(elf_.get(), [](std::string_view name) { return name != ".debug_frame"; });
     dwarf_.reset(dwarf_begin_elf(elf_.get(), DWARF_C_READ, nullptr));
     cfi_ = dwarf_getcfi(dwarf_.get());
   }

@@ -67,6 +67,15 @@ ElfHandle ElfFile::new_handle(Elf_Cmd command) const {
   return {fd_ ? elf_begin(fd_.get(), command, nullptr) : elf_memory(bytes_.data(), bytes_.size()), elf_end};
 }
 
+void ElfFile::hide_sections(Elf* elf, bool (*is_hidden)(std::string_view)) const {
+  for (size_t i = 0; i < sections_.size(); ++i) {
+    if (i == header_.e_shstrndx || !is_hidden(sections_[i].name)) continue;
+    GElf_Shdr header = sections_[i];
+    header.sh_type = SHT_NOBITS;
+    gelf_update_shdr(elf_getscn(elf, i), &header);
+  }
+}
+
 // libelf allocates for every header at once, and the extended form can claim millions of them.
 bool ElfFile::has_modest_headers() const {
   const std::string start = read(0, sizeof(Elf64_Ehdr));

@@ -69,6 +69,8 @@ class ElfFile {
 
   // A libelf descriptor of the caller's own, which must not outlive this object.
   [[nodiscard]] ElfHandle new_handle(Elf_Cmd command = ELF_C_READ) const;
+  // In such a descriptor. libdw would read and decompress every debug section that it is shown.
+  void hide_sections(Elf* elf, bool (*is_hidden)(std::string_view name)) const;
 
  private:
   bool load();

@@ -116,6 +116,10 @@ SourceInfo::SourceInfo(const ImageFiles& files, std::span<const std::string> roo
   } else {
     // Mapped, since reading hundreds of megabytes would take longer than the whole report.
     elf_ = files.debug->new_handle(ELF_C_READ_MMAP);
+    files.debug->hide_sections(elf_.get(), [](std::string_view name) {
+      return name.starts_with(".debug_loc") || name.starts_with(".debug_mac") ||
+             name.starts_with(".debug_pub") || name == ".debug_frame";
+    });
     owned_dwarf_.reset(elf_ ? dwarf_begin_elf(elf_.get(), DWARF_C_READ, nullptr) : nullptr);
     dwarf_ = owned_dwarf_.get();
   }

@@ -6,7 +6,7 @@ namespace opaline {
 
 std::string format_counts(const Report& report, const Amounts& amounts) {
   std::string text;
-  for (size_t i = 0; i < amounts.size(); ++i) {
+  for (size_t i = 0; i < report.columns(); ++i) {
     // Six digits would run into the column before.
     append_format(text, "{}{:6} {}", i > 0 && amounts[i].samples > 99999 ? " " : "", amounts[i].samples,
                   format_percent(percent(amounts[i], report.totals[i])));
@@ -15,7 +15,7 @@ std::string format_counts(const Report& report, const Amounts& amounts) {
 }
 
 std::string annotated_line(const Report& report, const Amounts* amounts, std::string_view line) {
-  const size_t classes = report.totals.size();
+  const size_t classes = report.columns();
   std::string text = amounts == nullptr ? std::string(14 * classes, ' ') : format_counts(report, *amounts);
   text.append(2 * classes - 1, ' ') += ':';
   if (line.ends_with('\r')) line.remove_suffix(1);

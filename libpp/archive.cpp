@@ -32,8 +32,9 @@ class ArchiveList {
       }
       if (files.binary && description.kind == db::ImageKind::kFile && !is_taken(description.path))
         add(files.binary->path(), description.path);
-      for (const auto& file :
-           {files.binary, files.debug, report_.binaries.source_info(image).shared_file()}) {
+      const bool is_split = files.debug && files.debug->section(".gnu_debugaltlink") != nullptr;
+      for (const auto& file : {files.binary, files.debug,
+                               is_split ? report_.binaries.source_info(image).shared_file() : nullptr}) {
         if (file) add_spare(*file);
       }
     }

@@ -44,10 +44,10 @@ class CallGraph {
       const auto column = static_cast<uint32_t>(owner);
       const uint32_t block = block_id({static_cast<uint32_t>(owner >> 32), tree[node].frame});
       const uint32_t arc = path.empty() ? db::kNone : arc_id(path.back().block, block);
-      blocks_[block].self.amounts[column] += tree.self(node);
+      blocks_[block].self.amounts.add(column, tree.self(node));
       // The outermost use on a path has counted all the samples below it.
-      if (block_uses_[block]++ == 0) blocks_[block].total[column] += totals[node];
-      if (arc != db::kNone && arc_uses_[arc]++ == 0) arc_amounts_[arc][column] += totals[node];
+      if (block_uses_[block]++ == 0) blocks_[block].total.add(column, totals[node]);
+      if (arc != db::kNone && arc_uses_[arc]++ == 0) arc_amounts_[arc].add(column, totals[node]);
       path.push_back({block, arc});
       return true;
     });
@@ -66,8 +66,8 @@ class CallGraph {
       const uint32_t caller = block_at(from);
       const uint32_t column = report_.grouping.class_of(row);
       const uint32_t callee = block_at(row);
-      arc_amounts_[arc_id(caller, callee)][column] += row.amount;
-      if (caller != callee) blocks_[caller].total[column] += row.amount;
+      arc_amounts_[arc_id(caller, callee)].add(column, row.amount);
+      if (caller != callee) blocks_[caller].total.add(column, row.amount);
     }
   }
 
@@ -96,7 +96,7 @@ class CallGraph {
   uint32_t block_id(SymbolKey key) {
     const uint32_t id = keys_.intern(key);
     if (id == blocks_.size()) {
-      blocks_.push_back({{key, report_.no_amounts()}, report_.no_amounts(), {}, {}});
+      blocks_.push_back({{key, {}}, {}, {}, {}});
       block_uses_.push_back(0);
     }
     return id;
@@ -105,7 +105,7 @@ class CallGraph {
   uint32_t arc_id(uint32_t caller, uint32_t callee) {
     const uint32_t id = arcs_.intern(uint64_t{caller} << 32 | callee);
     if (id == arc_amounts_.size()) {
-      arc_amounts_.push_back(report_.no_amounts());
+      arc_amounts_.emplace_back();
       arc_uses_.push_back(0);
     }
     return id;

@@ -13,17 +13,19 @@ std::vector<TreeLine> list_call_tree(Report& report, TreeDirection direction) {
   StackTree tree(
       report, [&](const Row& row) { return report.grouping.application_of(row); }, labels);
   const bool is_top_down = direction == TreeDirection::kTopDown;
-  if (!is_top_down) tree = tree.inverted();
+  const auto is_shown = [&, whole = report.totals.sum()](const db::Amount& total) {
+    return percent(total, whole) >= report.options.threshold;
+  };
+  if (!is_top_down) tree = tree.inverted(is_shown);
 
   const std::vector<db::Amount> totals = tree.totals();
-  const db::Amount whole = sum_of(report.totals);
   std::vector<TreeLine> lines;
   tree.walk(
       [&](uint32_t a, uint32_t b) {
         return std::pair(magnitude(totals[b]), a) < std::pair(magnitude(totals[a]), b);
       },
       [&](uint32_t node, size_t depth) {
-        if (percent(totals[node], whole) < report.options.threshold) return false;
+        if (!is_shown(totals[node])) return false;
         TreeLine& line = lines.emplace_back(TreeLine{.depth = depth, .total = totals[node]});
         (is_top_down && depth == 0 ? line.application : line.function) = tree[node].frame;
         line.self = is_top_down ? tree.self(node) : depth == 0 ? totals[node] : db::Amount();

@@ -27,9 +27,9 @@ class CallgrindWriter {
   }
 
  private:
-  static std::string costs(const Amounts& amounts) {
+  [[nodiscard]] std::string costs(const Amounts& amounts) const {
     std::string text;
-    for (const db::Amount& amount : amounts) append_format(text, " {}", amount.samples);
+    for (size_t i = 0; i < report_.columns(); ++i) append_format(text, " {}", amounts[i].samples);
     return text;
   }
 
@@ -71,7 +71,7 @@ class CallgrindWriter {
     write_name("", block.self.key.function);
     for (const SymbolRow& callee : block.callees) {
       write_name("c", callee.key.function);
-      out_.print("calls={} {}\n{}{}\n", sum_of(callee.amounts).samples, start_of(callee.key.function).line,
+      out_.print("calls={} {}\n{}{}\n", callee.amounts.sum().samples, start_of(callee.key.function).line,
                  start_of(block.self.key.function).line, costs(callee.amounts));
     }
   }

@@ -33,7 +33,7 @@ double observations(const Report& report, size_t column, const db::Amount& amoun
 }
 
 void add_verdicts(const Report& baseline, const Report& current, std::vector<Change>& changes) {
-  for (size_t column = 0; column < current.totals.size(); ++column) {
+  for (size_t column = 0; column < current.columns(); ++column) {
     std::vector<Counts> counts;
     counts.reserve(changes.size());
     for (const Change& change : changes)
@@ -48,8 +48,8 @@ void add_verdicts(const Report& baseline, const Report& current, std::vector<Cha
 }  // namespace
 
 std::vector<Change> list_changes(Report& baseline, Report& current) {
-  bool fit = baseline.totals.size() == current.totals.size();
-  for (size_t i = 0; fit && current.totals.size() > 1 && i < current.totals.size(); ++i)
+  bool fit = baseline.columns() == current.columns();
+  for (size_t i = 0; fit && current.columns() > 1 && i < current.columns(); ++i)
     fit = event_of(baseline, i).name == event_of(current, i).name;
   if (!fit)
     throw Error("cannot compare", "the two profiles have different columns",
@@ -62,9 +62,8 @@ std::vector<Change> list_changes(Report& baseline, Report& current) {
       Change& change =
           by_name[{report->application_name(row.key.application),
                    report->file_name(report->profile.images[function.image].path), function.symbol}];
-      if (change.owner == nullptr) change.before = change.after = report->no_amounts();
       Amounts& amounts = report == &baseline ? change.before : change.after;
-      add_to(amounts, row.amounts);
+      amounts.add(row.amounts);
       change.owner = report;
       change.row = {row.key, amounts};
     }

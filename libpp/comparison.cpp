@@ -24,7 +24,7 @@ class Comparison {
   // Keeps those that reach the threshold, in order.
   void arrange(std::vector<Change>& changes) const {
     std::erase_if(changes, [&](const Change& change) {
-      for (size_t i = 0; i < change.after.size(); ++i) {
+      for (size_t i = 0; i < change.verdicts.size(); ++i) {
         if (std::abs(difference(change, i).value_or(100)) >= current_.options.threshold) return false;
       }
       return true;
@@ -67,7 +67,7 @@ void write_comparison_text(Report& baseline, Report& current, std::vector<Change
   new_layout.write_titles();
   for (const Change& change : changes) {
     std::vector<std::string> differences;
-    for (size_t i = 0; i < change.after.size(); ++i) {
+    for (size_t i = 0; i < change.verdicts.size(); ++i) {
       const auto difference = comparison.difference(change, i);
       differences.push_back(difference                     ? format_difference(*difference)
                             : change.after[i].samples == 0 ? "---"
@@ -84,7 +84,7 @@ void write_comparison_table(Report& baseline, Report& current, std::vector<Chang
   comparison.arrange(changes);
   for (const Change& change : changes) {
     Report& owner = *change.owner;
-    for (size_t i = 0; i < change.after.size(); ++i) {
+    for (size_t i = 0; i < change.verdicts.size(); ++i) {
       const auto difference = comparison.difference(change, i);
       table.add({{"event", current.profile.events[current.grouping.classes()[i].event].run.event.name},
                  {"application", owner.grouping.application_path(change.row.key.application)},

@@ -24,7 +24,7 @@ void write_folded(Report& report, Output& out) {
   };
   const StackTree tree(report, root_label, function_labels);
 
-  SampleSharer sharer(sum_of(report.totals));
+  SampleSharer sharer(report.totals.sum());
   std::string stack;
   std::vector<size_t> lengths = {0};
   tree.walk([&](uint32_t a, uint32_t b) { return names[tree[a].frame] < names[tree[b].frame]; },

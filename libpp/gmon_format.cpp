@@ -54,9 +54,10 @@ Arcs count_arcs(const Profile& profile, uint32_t image, const Notify& notify) {
 
 class GmonWriter {
  public:
-  explicit GmonWriter(const ElfFile& binary) : binary_(binary) {
+  GmonWriter(const ElfFile& binary, Output& out) : binary_(binary), out_(out) {
+    out_.write("gmon");
     put(uint32_t{1});
-    bytes_.append(12, '\0');
+    put_zeros(12);
   }
 
   void add_histogram(const Histogram& samples, const Notify& notify) {
@@ -65,39 +66,54 @@ class GmonWriter {
     const uint64_t low = samples.begin()->first / width * width;
     const uint64_t count = (samples.rbegin()->first - low) / width + 1;
     if (count > 1 << 28) throw Error("cannot write gmon.out", "the sampled addresses are too far apart");
-    std::vector<uint64_t> bins(static_cast<size_t>(count));
+    Histogram bins;
+    uint64_t fullest = 0;
     for (const auto& [address, amount] : samples)
-      bins[static_cast<size_t>((address - low) / width)] += amount;
+      fullest = std::max(fullest, bins[(address - low) / width] += amount);
     // Capping a bin would make the shares wrong.
-    const uint64_t divisor = (std::ranges::max(bins) + UINT16_MAX - 1) / UINT16_MAX;
+    const uint64_t divisor = std::max<uint64_t>((fullest + UINT16_MAX - 1) / UINT16_MAX, 1);
     if (divisor > 1) notify(sformat("counts are divided by {} to fit the format", divisor));
-    bytes_ += '\0';
+    put(uint8_t{0});
     put_address(low);
     put_address(low + count * width);
     put(static_cast<uint32_t>(count));
     put(uint32_t{1});
-    bytes_.append("samples").append(8, '\0') += '1';
-    for (const uint64_t bin : bins)
-      put(static_cast<uint16_t>((bin + divisor / 2) / std::max<uint64_t>(divisor, 1)));
+    out_.write("samples");
+    put_zeros(8);
+    out_.write("1");
+    uint64_t next = 0;
+    for (const auto& [bin, amount] : bins) {
+      put_zeros(2 * (bin - std::exchange(next, bin + 1)));
+      put(static_cast<uint16_t>((amount + divisor / 2) / divisor));
+    }
   }
 
   void add_arc(uint64_t from, uint64_t to, uint64_t count) {
-    bytes_ += '\1';
+    put(uint8_t{1});
     put_address(from);
     put_address(to);
     put(static_cast<uint32_t>(std::min<uint64_t>(count, UINT32_MAX)));
   }
 
-  [[nodiscard]] const std::string& bytes() const { return bytes_; }
-
  private:
-  void put(auto value) { append_integer(bytes_, value, binary_.byte_order()); }
+  void put(auto value) {
+    std::string bytes;
+    append_integer(bytes, value, binary_.byte_order());
+    out_.write(bytes);
+  }
+
+  void put_zeros(uint64_t count) {
+    static constexpr std::array<char, 4096> kZeros{};
+    for (size_t size = 0; (size = std::min<uint64_t>(count, kZeros.size())) != 0; count -= size)
+      out_.write({kZeros.data(), size});
+  }
+
   void put_address(uint64_t address) {
     binary_.is_64_bit() ? put(address) : put(static_cast<uint32_t>(address));
   }
 
   const ElfFile& binary_;
-  std::string bytes_ = "gmon";
+  Output& out_;
 };
 
 }  // namespace
@@ -114,16 +130,15 @@ void write_gmon(Report& report, Output& out, const Notify& notify) {
   for (const SymbolRow& row : list_symbols(report)) {
     if (functions[row.key.function].image != image) continue;
     for (const auto& [offset, amounts] : row.by_offset)
-      samples[functions.address(image, offset)] += sum_of(amounts).samples;
+      samples[functions.address(image, offset)] += amounts.sum().samples;
   }
   if (samples.empty())
     throw Error("cannot write gmon.out", "no function reaches the threshold", "lower --threshold");
-  GmonWriter writer(*file);
+  GmonWriter writer(*file, out);
   writer.add_histogram(samples, notify);
   for (const auto& [arc, count] : count_arcs(report.profile, image, notify)) {
     writer.add_arc(functions.address(image, arc.first) + 1, functions.address(image, arc.second), count);
   }
-  out.write(writer.bytes());
 }
 
 }  // namespace opaline

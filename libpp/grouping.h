@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "libpp/amounts.h"
 #include "libpp/profile.h"
 
 namespace opaline {
@@ -29,19 +30,6 @@ struct SampleClass {
   bool operator==(const SampleClass&) const = default;
   [[nodiscard]] size_t hash() const { return hash_of(event, pid, tid, cpu); }
 };
-
-// An amount for each class.
-using Amounts = std::vector<db::Amount>;
-
-inline void add_to(Amounts& sum, const Amounts& amounts) {
-  for (size_t i = 0; i < sum.size(); ++i) sum[i] += amounts[i];
-}
-
-inline db::Amount sum_of(const Amounts& amounts) {
-  db::Amount sum;
-  for (const db::Amount& amount : amounts) sum += amount;
-  return sum;
-}
 
 class Grouping {
  public:

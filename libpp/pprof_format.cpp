@@ -46,7 +46,7 @@ class PprofWriter {
     for (const SampleClass& column : report_.grouping.classes()) {
       const db::Event& event = profile_.events[column.event].run.event;
       const char* const unit = event.counts_nanoseconds ? "nanoseconds" : "count";
-      const std::string samples = report_.totals.size() == 1 ? "samples" : event.name + "_samples";
+      const std::string samples = report_.columns() == 1 ? "samples" : event.name + "_samples";
       write_type(kSampleType, samples, "count");
       write_type(kSampleType, event.name, unit);
       if (&column != &report_.grouping.classes().front()) continue;
@@ -81,7 +81,7 @@ class PprofWriter {
     stack_.clear();
     for (uint32_t node = row.node; node != db::kNone; node = profile_.nodes[node].parent)
       stack_.push_back(profile_.nodes[node].frame + 1);
-    std::vector<uint64_t> values(report_.totals.size() * 2);
+    std::vector<uint64_t> values(report_.columns() * 2);
     const size_t column = report_.grouping.class_of(row);
     values[2 * column] = row.amount.samples;
     values[2 * column + 1] = events_in(row.amount, profile_.events[row.event].run.event);

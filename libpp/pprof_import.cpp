@@ -1,7 +1,5 @@
 #include <protozero/pbf_reader.hpp>
 
-#include <map>
-
 #include "libdb/count_table.h"
 #include "libpp/named_stacks.h"
 #include "libpp/pprof_fields.h"
@@ -17,36 +15,43 @@ using Wire = protozero::pbf_wire_type;
 // One message's fields by number, whatever their order.
 class Fields {
  public:
-  explicit Fields(std::string_view bytes) {
-    for (protozero::pbf_reader reader(bytes.data(), bytes.size()); reader.next();) {
+  explicit Fields(std::string_view bytes) : bytes_(bytes) {}
+
+  [[nodiscard]] std::vector<std::string_view> parts(uint32_t field) const {
+    std::vector<std::string_view> parts;
+    for (protozero::pbf_reader reader = begin(); reader.next(field, Wire::length_delimited);) {
+      const protozero::data_view view = reader.get_view();
+      parts.emplace_back(view.data(), view.size());
+    }
+    return parts;
+  }
+
+  [[nodiscard]] uint64_t number(uint32_t field) const {
+    uint64_t last = 0;
+    for (protozero::pbf_reader reader = begin(); reader.next(field, Wire::varint);)
+      last = reader.get_uint64();
+    return last;
+  }
+
+  // Packed or not.
+  [[nodiscard]] std::vector<uint64_t> numbers(uint32_t field) const {
+    std::vector<uint64_t> all;
+    for (protozero::pbf_reader reader = begin(); reader.next(field);) {
       if (reader.wire_type() == Wire::varint) {
-        const uint32_t field = reader.tag();
-        numbers_[field].push_back(reader.get_uint64());
+        all.push_back(reader.get_uint64());
       } else if (reader.wire_type() == Wire::length_delimited) {
-        const uint32_t field = reader.tag();
-        const protozero::data_view view = reader.get_view();
-        parts_[field].emplace_back(view.data(), view.size());
+        for (const uint64_t value : reader.get_packed_uint64()) all.push_back(value);
       } else {
         reader.skip();
       }
-    }
-  }
-
-  const std::vector<std::string_view>& parts(uint32_t field) { return parts_[field]; }
-  uint64_t number(uint32_t field) { return numbers_[field].empty() ? 0 : numbers_[field].back(); }
-  // Packed or not.
-  std::vector<uint64_t> numbers(uint32_t field) {
-    std::vector<uint64_t> all = numbers_[field];
-    for (const std::string_view packed : parts_[field]) {
-      for (const char* at = packed.begin(); at != packed.end();)
-        all.push_back(protozero::decode_varint(&at, packed.end()));
     }
     return all;
   }
 
  private:
-  std::map<uint32_t, std::vector<uint64_t>> numbers_;
-  std::map<uint32_t, std::vector<std::string_view>> parts_;
+  [[nodiscard]] protozero::pbf_reader begin() const { return {bytes_.data(), bytes_.size()}; }
+
+  std::string_view bytes_;
 };
 
 class PprofReader {
@@ -91,20 +96,19 @@ class PprofReader {
   }
 
   std::string text(uint64_t index) {
-    if (index >= profile_.parts(kString).size()) throw malformed("it refers to a string that it lacks");
-    return std::string(profile_.parts(kString)[static_cast<size_t>(index)]);
+    if (index >= strings_.size()) throw malformed("it refers to a string that it lacks");
+    return std::string(strings_[static_cast<size_t>(index)]);
   }
 
   // A count of samples goes with the value that follows it.
   void read_types() {
     constexpr size_t kMostTypes = 64;
-    const std::vector<std::string_view>& types = profile_.parts(kSampleType);
-    if (types.empty() || types.size() > kMostTypes)
+    if (types_.empty() || types_.size() > kMostTypes)
       throw malformed(sformat("it is not a pprof profile with 1 to {} kinds of value", kMostTypes));
-    for (size_t i = 0; i < types.size(); ++i) {
+    for (size_t i = 0; i < types_.size(); ++i) {
       const size_t samples = i;
-      if (text(Fields(types[i]).number(kType)).ends_with("samples") && i + 1 < types.size()) ++i;
-      Fields type(types[i]);
+      if (text(Fields(types_[i]).number(kType)).ends_with("samples") && i + 1 < types_.size()) ++i;
+      const Fields type(types_[i]);
       const std::string unit = text(type.number(kUnit));
       columns_.push_back({{.name = text(type.number(kType)),
                            .description = "from pprof, in " + unit,
@@ -117,20 +121,20 @@ class PprofReader {
   void read_locations() {
     HashMap<uint64_t, uint32_t> images;
     for (const std::string_view bytes : profile_.parts(kMapping)) {
-      Fields mapping(bytes);
+      const Fields mapping(bytes);
       const std::string path = text(mapping.number(kPath));
       if (images.empty() && !path.empty()) program_ = path;
       images[mapping.number(kId)] = tables_.image(path.empty() ? program_ : path);
     }
     HashMap<uint64_t, std::string> names;
     for (const std::string_view bytes : profile_.parts(kFunction)) {
-      Fields function(bytes);
+      const Fields function(bytes);
       const std::string mangled = text(function.number(kSystemName));
       names[function.number(kId)] =
           mangled.starts_with("_Z") || function.number(kName) == 0 ? mangled : text(function.number(kName));
     }
     for (const std::string_view bytes : profile_.parts(kLocation)) {
-      Fields location(bytes);
+      const Fields location(bytes);
       const auto image = images.find(location.number(kMappingId));
       const uint32_t place = image == images.end() ? tables_.image(program_) : image->second;
       std::vector<uint32_t>& frames = locations_[location.number(kId)] = {};
@@ -140,10 +144,10 @@ class PprofReader {
     }
   }
 
-  db::Thread thread_of(Fields& sample) {
+  db::Thread thread_of(Fields sample) {
     db::Thread thread{.application = program_};
     for (const std::string_view bytes : sample.parts(kLabel)) {
-      Fields label(bytes);
+      const Fields label(bytes);
       const std::string key = text(label.number(kKey));
       if (key == "pid" || key == "tid")
         (key == "pid" ? thread.pid : thread.tid) = static_cast<uint32_t>(label.number(kNumber));
@@ -171,8 +175,7 @@ class PprofReader {
     std::ranges::reverse(frames);
     for (const uint32_t frame : frames) node = tables_.node(node, frame);
     const std::vector<uint64_t> values = sample.numbers(kValues);
-    if (values.size() != profile_.parts(kSampleType).size())
-      throw malformed("a sample has the wrong number of values");
+    if (values.size() != types_.size()) throw malformed("a sample has the wrong number of values");
     const uint32_t thread = tables_.thread(thread_of(sample));
     for (Column& column : columns_) {
       const db::Amount amount{values[column.samples], values[column.weight]};
@@ -184,6 +187,8 @@ class PprofReader {
   }
 
   Fields profile_;
+  std::vector<std::string_view> strings_ = profile_.parts(kString);
+  std::vector<std::string_view> types_ = profile_.parts(kSampleType);
   const std::string& source_;
   NamedTables tables_;
   std::string program_{db::kUnknownImage};

@@ -25,8 +25,7 @@ Report::Report(Profile selected, ReportOptions report_options, const Notify& not
     : options(std::move(report_options)),
       profile(without_dependents(std::move(selected), options.exclude_dependent)),
       binaries(profile, options.binaries, notify),
-      grouping(profile, options.merging),
-      totals(no_amounts()) {
+      grouping(profile, options.merging) {
   name_images();
   if (options.needs_names) functions_.emplace(profile, binaries, options.naming, notify);
   add_up();
@@ -40,12 +39,12 @@ void Report::add_up() {
   const auto is_dropped = [&](const Row& row) {
     return filters && !is_wanted(functions()[function_of(row)]);
   };
-  std::vector<uint32_t> applications(totals.size(), db::kNone);
+  std::vector<uint32_t> applications(columns(), db::kNone);
   for (const Row& row : profile.rows) {
     const uint32_t column = grouping.class_of(row);
     const uint32_t earlier = std::exchange(applications[column], grouping.application_of(row));
     has_several_applications |= earlier != db::kNone && earlier != applications[column];
-    if (!is_dropped(row)) totals[column] += row.amount;
+    if (!is_dropped(row)) totals.add(column, row.amount);
   }
   if (options.filters_blocks) return;
   std::erase_if(profile.rows, is_dropped);
@@ -114,10 +113,9 @@ bool Report::is_wanted(const Function& function) const {
 }
 
 bool Report::reaches_threshold(const Amounts& amounts, const Amounts& whole) const {
-  for (size_t i = 0; i < amounts.size(); ++i) {
-    if (percent(amounts[i], whole[i]) >= options.threshold) return true;
-  }
-  return false;
+  return options.threshold <= 0 || std::ranges::any_of(amounts, [&](const Amounts::Entry& entry) {
+           return percent(entry.amount, whole[entry.column]) >= options.threshold;
+         });
 }
 
 std::string Report::file_name(std::string_view path) const {

@@ -47,7 +47,7 @@ class Report {
   uint32_t function_of(const Row& row) { return functions().at(profile.nodes[row.node].frame).back(); }
   [[nodiscard]] bool is_wanted(const Function& function) const;
   [[nodiscard]] bool reaches_threshold(const Amounts& amounts, const Amounts& whole) const;
-  [[nodiscard]] Amounts no_amounts() const { return Amounts(grouping.classes().size()); }
+  [[nodiscard]] size_t columns() const { return grouping.classes().size(); }
 
   [[nodiscard]] const std::string& image_name(uint32_t image) const { return image_names_[image]; }
   [[nodiscard]] std::string application_name(uint32_t application) const;

@@ -23,22 +23,22 @@ struct SourceFile {
 std::vector<SourceFile> count_lines(Report& report, const Notify& notify) {
   std::map<std::string, SourceFile> files;
   const auto file_at = [&](const SourceLine& source) -> SourceFile& {
-    return files.try_emplace(source.file, SourceFile{source.file, report.no_amounts(), {}, {}}).first->second;
+    return files.try_emplace(source.file, SourceFile{source.file, {}, {}, {}}).first->second;
   };
   Functions& functions = report.functions();
   for (const SymbolRow& row : count_symbols(report)) {
     for (const auto& [offset, amounts] : row.by_offset) {
       const SourceLine source = functions.line(functions[row.key.function].image, offset);
       SourceFile& file = file_at(source);
-      add_to(file.total, amounts);
-      add_to(file.lines.try_emplace(source.line, amounts.size()).first->second, amounts);
+      file.total.add(amounts);
+      file.lines[source.line].add(amounts);
     }
     const SourceLine first = functions.line(row.key.function);
     if (!first.file.empty())
       file_at(first).comments[first.line] += function_total(report, row.key.function, row.amounts);
   }
   if (const auto lineless = files.extract(""))
-    notify(sformat("{} have no source line", counted(sum_of(lineless.mapped().total).samples, "sample")));
+    notify(sformat("{} have no source line", counted(lineless.mapped().total.sum().samples, "sample")));
   std::vector<SourceFile> sorted;
   sorted.reserve(files.size());
   for (auto& [path, file] : files) sorted.push_back(std::move(file));

@@ -10,7 +10,7 @@ namespace opaline {
 
 void write_speedscope(Report& report, Output& out) {
   FlameTree flames;
-  std::vector<std::map<uint32_t, db::Amount>> by_column(report.totals.size());
+  std::vector<std::map<uint32_t, db::Amount>> by_column(report.columns());
   flames.add(report, [&](const Row& row, uint32_t node) {
     by_column[report.grouping.class_of(row)][node] += row.amount;
   });

@@ -44,15 +44,30 @@ std::vector<db::Amount> StackTree::totals() const {
   return totals;
 }
 
-StackTree StackTree::inverted() const {
-  StackTree inverse;
+StackTree StackTree::inverted(const std::function<bool(const db::Amount&)>& is_shown) const {
+  struct Climber {
+    uint32_t leaf;
+    uint32_t node;
+    uint32_t place;  // in the inverse
+  };
+  std::vector<Climber> climbers;
   for (uint32_t leaf = 0; leaf < size(); ++leaf) {
-    if (self_[leaf].samples == 0) continue;
-    uint32_t place = db::kNone;
-    for (uint32_t node = leaf; nodes_[node].parent != db::kNone; node = nodes_[node].parent) {
+    if (self_[leaf].samples != 0) climbers.push_back({leaf, leaf, db::kNone});
+  }
+  // Level by level, since inverted stacks share little, and nearly all of their nodes would be hidden.
+  StackTree inverse;
+  for (std::vector<db::Amount> totals; !climbers.empty();) {
+    for (auto& [leaf, node, place] : climbers) {
       place = inverse.nodes_.intern({place, nodes_[node].frame});
+      node = nodes_[node].parent;
+      totals.resize(inverse.size());
+      totals[place] += self_[leaf];
     }
-    inverse.add(place, self_[leaf]);
+    std::erase_if(climbers, [&](const Climber& climber) {
+      const bool ends = nodes_[climber.node].parent == db::kNone || !is_shown(totals[climber.place]);
+      if (ends) inverse.add(climber.place, self_[climber.leaf]);
+      return ends;
+    });
   }
   return inverse;
 }

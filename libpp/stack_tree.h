@@ -34,8 +34,9 @@ class StackTree {
   // By node: of the stacks that pass through it. A sample counts once, however deep the recursion.
   [[nodiscard]] std::vector<db::Amount> totals() const;
 
-  // The same stacks from their innermost function outwards, without their first label.
-  [[nodiscard]] StackTree inverted() const;
+  // The same stacks from their innermost function outwards, without their first label. Each ends at the first
+  // node whose total is not shown.
+  [[nodiscard]] StackTree inverted(const std::function<bool(const db::Amount&)>& is_shown) const;
 
   // Goes depth first, through siblings in the order of `is_before`. `visit` takes a node and its depth, and
   // returns whether to go below it.

@@ -25,14 +25,14 @@ std::vector<ApplicationSummary> summarize(const Report& report) {
     const uint32_t id = report.grouping.application_of(row);
     const uint32_t image = report.profile.frame_of(row.node).image;
     const size_t place = application_places.try_emplace(id, applications.size()).first->second;
-    if (place == applications.size()) applications.push_back({id, report.no_amounts(), {}});
+    if (place == applications.size()) applications.push_back({id, {}, {}});
     ApplicationSummary& application = applications[place];
     const size_t image_place =
         image_places.try_emplace(uint64_t{id} << 32 | image, application.images.size()).first->second;
-    if (image_place == application.images.size()) application.images.push_back({image, report.no_amounts()});
+    if (image_place == application.images.size()) application.images.push_back({image, {}});
     const uint32_t column = report.grouping.class_of(row);
-    application.amounts[column] += row.amount;
-    application.images[image_place].amounts[column] += row.amount;
+    application.amounts.add(column, row.amount);
+    application.images[image_place].amounts.add(column, row.amount);
   }
   std::erase_if(applications, [&](const ApplicationSummary& entry) {
     return !report.reaches_threshold(entry.amounts, report.totals);

@@ -65,7 +65,7 @@ void write_svg(Report& report, Output& out) {
   FlameTree flames;
   flames.add(report);
   const std::vector<db::Amount> totals = flames.tree.totals();
-  const db::Amount whole = sum_of(report.totals);
+  const db::Amount whole = report.totals.sum();
   std::vector<Box> boxes;
   std::vector<double> next_x = {kMargin};  // by depth
   size_t rows = 0;

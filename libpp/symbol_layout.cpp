@@ -19,8 +19,8 @@ void SymbolLayout::add_address(uint64_t address) {
 }
 
 void SymbolLayout::add_amounts(const Amounts& amounts, const Amounts& whole, Amounts& running) {
-  for (size_t i = 0; i < amounts.size(); ++i) {
-    running[i] += amounts[i];
+  running.add(amounts);
+  for (size_t i = 0; i < report_.columns(); ++i) {
     add_field(std::to_string(amounts[i].samples), 9);
     if (report_.options.accumulated) add_field(std::to_string(running[i].samples), 14);
     add_field(columns_.difference && differences_[i] == "---" ? "---"
@@ -51,7 +51,7 @@ void SymbolLayout::write_titles() {
   const ReportOptions& options = report_.options;
   if (!options.header) return;
   if (options.show_address) add_field("vma", 9);
-  for (size_t i = 0; i < report_.totals.size(); ++i) {
+  for (size_t i = 0; i < report_.columns(); ++i) {
     add_field("samples", 9);
     if (options.accumulated) add_field("cum. samples", 14);
     add_field("%", 9);
@@ -71,7 +71,7 @@ void SymbolLayout::write_symbol(const SymbolRow& row, const Amounts& whole, std:
   const uint32_t function = row.key.function;
   line_ = indent;
   if (report_.options.show_address) add_address(functions.address(function));
-  Amounts unused = indent.empty() ? Amounts() : report_.no_amounts();
+  Amounts unused;
   add_amounts(row.amounts, whole, indent.empty() ? running_ : unused);
   if (report_.options.naming.lines) add_source(functions.line(function));
   if (columns_.image) add_field(report_.image_name(functions[function].image), 25);
@@ -90,7 +90,7 @@ void SymbolLayout::write_change(const SymbolRow& row, std::span<const std::strin
 void SymbolLayout::write_details(const SymbolRow& row) {
   Functions& functions = report_.functions();
   const uint32_t image = functions[row.key.function].image;
-  Amounts running = report_.no_amounts();
+  Amounts running;
   for (const auto& [offset, amounts] : row.by_offset) {
     line_ = "  ";
     add_address(functions.address(image, offset));

@@ -23,7 +23,7 @@ struct SymbolColumns {
 class SymbolLayout {
  public:
   SymbolLayout(Report& report, Output& out, SymbolColumns columns)
-      : report_(report), out_(out), columns_(columns), running_(report.no_amounts()) {}
+      : report_(report), out_(out), columns_(columns) {}
 
   void write_titles();
   void write_symbol(const SymbolRow& row, const Amounts& whole, std::string_view indent = {},

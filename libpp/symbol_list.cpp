@@ -47,13 +47,11 @@ std::vector<SymbolRow> count_symbols(Report& report) {
   for (const Row& row : report.profile.rows) {
     const SymbolKey key{report.grouping.application_of(row), report.function_of(row)};
     const uint32_t place = keys.intern(key);
-    if (place == symbols.size()) symbols.push_back({key, report.no_amounts()});
+    if (place == symbols.size()) symbols.push_back({key, {}});
     const uint32_t column = report.grouping.class_of(row);
-    symbols[place].amounts[column] += row.amount;
+    symbols[place].amounts.add(column, row.amount);
     if (report.options.details) {
-      symbols[place]
-          .by_offset.try_emplace(report.profile.frame_of(row.node).offset, report.totals.size())
-          .first->second[column] += row.amount;
+      symbols[place].by_offset[report.profile.frame_of(row.node).offset].add(column, row.amount);
     }
   }
   return symbols;

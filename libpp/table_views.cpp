@@ -38,15 +38,15 @@ void add_place(const Report& report, const auto& address, const auto& source, Ta
 // Writes a row for each class that has samples.
 void write_classes(const Report& report, const TableRow& subject, const Amounts& amounts,
                    TableWriter& table) {
-  for (size_t i = 0; i < amounts.size(); ++i) {
-    if (amounts[i].samples == 0) continue;
+  for (const auto& [i, amount] : amounts) {
+    if (amount.samples == 0) continue;
     const SampleClass& column = report.grouping.classes()[i];
     const db::Event& event = report.profile.events[column.event].run.event;
     TableRow row = {{"event", event.name}};
     row.insert(row.end(), subject.begin(), subject.end());
-    row.insert(row.end(), {{"samples", amounts[i].samples},
-                           {"percent", percent(amounts[i], report.totals[i])},
-                           {"weight", events_in(amounts[i], event)},
+    row.insert(row.end(), {{"samples", amount.samples},
+                           {"percent", percent(amount, report.totals[i])},
+                           {"weight", events_in(amount, event)},
                            {"tgid", id_cell(column.pid)},
                            {"tid", id_cell(column.tid)},
                            {"cpu", id_cell(column.cpu)}});
@@ -105,7 +105,7 @@ void write_call_graph_table(Report& report, TableWriter& table) {
 }
 
 void write_tree_table(Report& report, TreeDirection direction, TableWriter& table) {
-  const db::Amount whole = sum_of(report.totals);
+  const db::Amount whole = report.totals.sum();
   for (const TreeLine& line : list_call_tree(report, direction)) {
     const bool is_function = line.function != db::kNone;
     table.add({{"depth", uint64_t{line.depth}},

@@ -36,9 +36,9 @@ std::string describe_event(const db::Event& event) {
   return text;
 }
 
-std::string column_title(const Report& report, const SampleClass& column) {
+std::string column_title(const Report& report, Axis axis, const SampleClass& column) {
   const db::Event& event = report.profile.events[column.event].run.event;
-  switch (report.grouping.axis()) {
+  switch (axis) {
     case Axis::kProcess:
       return "tgid:" + id_text(column.pid);
     case Axis::kThread:
@@ -54,9 +54,10 @@ std::string column_title(const Report& report, const SampleClass& column) {
 
 std::string summary_titles(const Report& report, std::string_view indent) {
   if (!report.options.header) return {};
+  const Axis axis = report.grouping.axis();
   std::array<std::string, 3> lines;
   for (const SampleClass& column : report.grouping.classes()) {
-    const std::string title = column_title(report, column);
+    const std::string title = column_title(report, axis, column);
     append_format(lines[0], "{:>17}|", title.size() > 17 ? title.substr(0, 14) + "..." : title);
     lines[1] += "  samples|      %|";
     lines[2].append(18, '-');
@@ -65,8 +66,9 @@ std::string summary_titles(const Report& report, std::string_view indent) {
                  lines[2]);
 }
 
-void write_summary_row(Output& out, const Amounts& amounts, const Amounts& whole, const std::string& name) {
-  for (size_t i = 0; i < amounts.size(); ++i)
+void write_summary_row(const Report& report, Output& out, const Amounts& amounts, const Amounts& whole,
+                       const std::string& name) {
+  for (size_t i = 0; i < report.columns(); ++i)
     out.print("{:9} {} ", amounts[i].samples, format_percent(percent(amounts[i], whole[i])));
   out.print("{}\n", name);
 }
@@ -74,8 +76,8 @@ void write_summary_row(Output& out, const Amounts& amounts, const Amounts& whole
 // Each is shown as a share of its list. `self` is the one that stands for the function's own samples.
 void write_arcs(Report& report, SymbolLayout& layout, const std::vector<const SymbolRow*>& arcs,
                 const SymbolRow* self) {
-  Amounts whole = report.no_amounts();
-  for (const SymbolRow* arc : arcs) add_to(whole, arc->amounts);
+  Amounts whole;
+  for (const SymbolRow* arc : arcs) whole.add(arc->amounts);
   for (const SymbolRow* arc : arcs) {
     if (!report.reaches_threshold(arc->amounts, whole)) continue;
     layout.write_symbol(*arc, report.options.global_percent ? report.totals : whole, "  ",
@@ -122,12 +124,12 @@ void write_summary_text(Report& report, Output& out) {
   const std::string image_titles = summary_titles(report, "\t");
   for (const auto& [application, amounts, images] : summarize(report)) {
     out.write(report.options.terminal.bar(percent(amounts.front(), report.totals.front())));
-    write_summary_row(out, amounts, report.totals, report.application_name(application));
+    write_summary_row(report, out, amounts, report.totals, report.application_name(application));
     if (images.size() == 1 && report.grouping.is_own_image(application, images.front().image)) continue;
     out.write(image_titles);
     for (const ImageSummary& image : images) {
       out.write(report.options.terminal.bar(percent(image.amounts.front(), report.totals.front())) + "\t");
-      write_summary_row(out, image.amounts, report.options.global_percent ? report.totals : amounts,
+      write_summary_row(report, out, image.amounts, report.options.global_percent ? report.totals : amounts,
                         report.image_name(image.image));
     }
   }
@@ -169,7 +171,7 @@ void write_tree_text(Report& report, TreeDirection direction, Output& out) {
   if (report.options.header)
     out.print("{}{:>9} {:>8} {:>8}  {}\n", report.options.terminal.bar(), "samples", "total %", "self %",
               "symbol name");
-  const db::Amount whole = sum_of(report.totals);
+  const db::Amount whole = report.totals.sum();
   for (const TreeLine& line : lines) {
     out.write(report.options.terminal.bar(percent(line.total, whole)));
     out.print("{:9}  {}  {}  {:{}}", line.total.samples, format_percent(percent(line.total, whole)),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "libpp/call_graph.h"
@@ -20,7 +21,11 @@ class XmlWriter {
         out_(out) {
     for (const SampleClass& column : columns_)
       class_ids_.push_back(classes_.intern({.event = column.event, .cpu = column.cpu}));
-    for (const SampleClass& column : columns_) events_.intern(column.event);
+    for (size_t i = 0; i < columns_.size(); ++i) {
+      events_.intern(columns_[i].event);
+      for (const Owner owner : std::set<Owner>{{}, {columns_[i].pid}, {columns_[i].pid, columns_[i].tid}})
+        columns_of_[owner].push_back(i);
+    }
   }
 
   void write() {
@@ -40,9 +45,6 @@ class XmlWriter {
     uint32_t pid = db::kNone;
     uint32_t tid = db::kNone;
     auto operator<=>(const Owner&) const = default;
-    [[nodiscard]] bool has(const SampleClass& column) const {
-      return (pid == db::kNone || column.pid == pid) && (tid == db::kNone || column.tid == tid);
-    }
   };
   using Blocks = std::vector<const CallBlock*>;
   struct Detail {
@@ -103,13 +105,11 @@ class XmlWriter {
 
   [[nodiscard]] std::vector<uint64_t> by_class(const Amounts& amounts, Owner owner) const {
     std::vector<uint64_t> counts(classes_.size());
-    for (size_t i = 0; i < amounts.size(); ++i)
-      counts[class_ids_[i]] += owner.has(columns_[i]) ? amounts[i].samples : 0;
+    for (const size_t column : columns_of_.at(owner)) counts[class_ids_[column]] += amounts[column].samples;
     return counts;
   }
 
-  void write_counts(const Amounts& amounts, Owner owner) {
-    const std::vector<uint64_t> counts = by_class(amounts, owner);
+  void write_counts(const std::vector<uint64_t>& counts) {
     for (size_t i = 0; i < counts.size(); ++i) {
       if (counts[i] != 0)
         out_.print("<count{}>\n{}</count>\n", counts.size() > 1 ? sformat("  class=\"c{}\"", i) : "",
@@ -118,9 +118,10 @@ class XmlWriter {
   }
 
   void write_sum(const Blocks& blocks, Owner owner) {
-    Amounts sum = report_.no_amounts();
-    for (const CallBlock* block : blocks) add_to(sum, block->self.amounts);
-    write_counts(sum, owner);
+    std::vector<uint64_t> sum(classes_.size());
+    for (const CallBlock* block : blocks)
+      std::ranges::transform(by_class(block->self.amounts, owner), sum, sum.begin(), std::plus());
+    write_counts(sum);
   }
 
   [[nodiscard]] std::string image_path(const SymbolRow& row) const {
@@ -134,7 +135,7 @@ class XmlWriter {
       if (in_module) out_.print("<module  name=\"{}\">\n", image_path(*arc));
       out_.print("<symbol  idref=\"{}\"{}>\n", symbols_.intern(arc->key.function),
                  arc == &self ? " self=\"true\"" : "");
-      write_counts(arc->amounts, owner);
+      write_counts(by_class(arc->amounts, owner));
       out_.write(in_module ? "</symbol>\n</module>\n" : "</symbol>\n");
     }
     out_.print("</{}>\n", element);
@@ -159,7 +160,7 @@ class XmlWriter {
       write_arcs("callers", block.caller_list(), block.self, in_module, owner);
       write_arcs("callees", block.callee_list(), block.self, in_module, owner);
     }
-    write_counts(block.self.amounts, owner);
+    write_counts(by_class(block.self.amounts, owner));
     out_.write("</symbol>\n");
   }
 
@@ -185,9 +186,10 @@ class XmlWriter {
     std::map<std::pair<uint32_t, std::string_view>, std::map<uint32_t, Blocks>> by_process_and_thread;
     for (const CallBlock& block : blocks) {
       const std::string& application = report_.grouping.application_path(block.self.key.application);
-      for (size_t i = 0; i < columns_.size(); ++i) {
-        if (block.self.amounts[i].samples == 0 && (block.total.empty() || block.total[i].samples == 0))
-          continue;
+      Amounts any = block.self.amounts;
+      any.add(block.total);
+      for (const auto& [i, amount] : any) {
+        if (amount.samples == 0) continue;
         Blocks& members = by_process_and_thread[{columns_[i].pid, application}][columns_[i].tid];
         if (members.empty() || members.back() != &block) members.push_back(&block);
       }
@@ -277,6 +279,7 @@ class XmlWriter {
   Output& out_;
   Interner<SampleClass> classes_;    // threads are elements here, not classes
   std::vector<uint32_t> class_ids_;  // by column
+  std::map<Owner, std::vector<size_t>> columns_of_;
   Interner<uint32_t> events_;
   Interner<uint32_t> symbols_;  // functions, numbered as they are first mentioned
   std::map<uint32_t, std::vector<Detail>> details_;

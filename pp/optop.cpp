@@ -116,7 +116,7 @@ class Optop {
   void list() {
     rows_.clear();
     if (!report_) return;
-    column_ %= static_cast<uint32_t>(report_->totals.size());
+    column_ %= static_cast<uint32_t>(report_->columns());
     rows_ =
         opened_ ? list_behind(*report_, column_, kind_, opened_->key()) : list_top(*report_, column_, kind_);
     whole_ = {};

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support.tools import SOURCES, can_record, document, record, report, rows, run, stacks, symbols, tally
+from support.tools import SOURCES, can_record, document, needs_x86_64, record, report, rows, run, stacks, symbols, tally
 
 pytestmark = can_record
 
@@ -185,6 +185,21 @@ def test_assembly_annotation(session):
     assert "SPINNER(thirty)" in annotate("-a", "-s", "-i", "thirty").stdout
     assert "shares.c:" in annotate("-a", "-i", "thirty", "--objdump-params=-l -w").stdout
     assert "install binutils" in annotate("-a", status=1, env={**os.environ, "OBJDUMP": "absent"}).stderr
+
+
+@needs_x86_64
+def test_data_between_functions_hides_no_samples_from_the_assembly(programs):
+    built = programs.build("shares", "-fpatchable-function-entry=5,5")
+    Path("debug").mkdir()
+    run("objcopy", "--only-keep-debug", built, "debug/shares.debug")
+    run("strip", "-o", "shares", built)
+    # With no symbol to go by, objdump takes the start of the function for this instruction's operand.
+    Path("shares").write_bytes(Path("shares").read_bytes().replace(b"\x90" * 5, b"\x90\x90\x90\x48\xb8"))
+    record("./shares", 100)
+    text = annotate("-a", "--image-path=debug", "-i", "ten,sixty,thirty").stdout
+    assert re.findall(r"<(\w+)>: /\*", text) == ["sixty", "thirty", "ten"]
+    counts = symbols("--image-path=debug")
+    assert sum(count for count, _ in counted_lines(text)) == counts["sixty"] + counts["thirty"] + counts["ten"]
 
 
 def test_annotating_a_binary_without_lines_says_so(programs):

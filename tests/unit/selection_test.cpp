@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "libevents/event_spec.h"
+#include "libpp/amounts.h"
 #include "libpp/calendar.h"
 #include "libpp/noise.h"
 #include "libutil/clock.h"
@@ -92,6 +93,22 @@ TEST(Noise, UnchangedProgramsPassNineteenTimesInTwentyAndASlowerFunctionFails) {
     EXPECT_LE(count_alarms(functions, 0, 1), 20) << functions;
     EXPECT_GE(count_alarms(functions, 0, 1.2), 360) << functions;
   }
+}
+
+TEST(Amounts, AgreeWithAPlainTable) {
+  Random random(9);
+  Amounts amounts;
+  std::vector<db::Amount> table(40);
+  for (int i = 0; i < 200; ++i) {
+    const size_t column = random() % table.size();
+    const db::Amount amount{random() % 9, random() % 9};
+    Amounts one;
+    one.add(column, amount);
+    amounts.add(one);
+    table[column] += amount;
+    for (size_t j = 0; j < table.size(); ++j) ASSERT_EQ(amounts[j], table[j]);
+  }
+  EXPECT_TRUE(std::ranges::is_sorted(amounts, {}, &Amounts::Entry::column));
 }
 
 }  // namespace
