@@ -9,6 +9,7 @@ namespace {
 
 constexpr uint64_t kNextVersion = uint64_t{1} << 48;
 constexpr size_t kEntrySize = 96;
+constexpr size_t kSiteSize = 176;
 
 size_t memory_of(const JitFunction& function) { return kEntrySize + function.name.size(); }
 
@@ -23,7 +24,9 @@ JitCode::JitCode(uint32_t pid, std::optional<PerfMapFile> map, size_t memory_lim
       memory_limit_(memory_limit) {}
 
 void JitCode::read_files(uint64_t round) {
-  if (std::exchange(round_, round) == round && round != 0) return;
+  // Most runtimes write no file, and one look for each slice will do until there is one.
+  const bool is_silent = this_read_ != 0 && !dump_ && !(map_ && map_->was_found());
+  if ((std::exchange(round_, round) == round || is_silent) && round != 0) return;
   previous_read_ = std::exchange(this_read_, monotonic_now());
   if (dump_) {
     dump_->read_new([this](JitFunction function, uint64_t origin) { add(std::move(function), origin); });
@@ -72,9 +75,9 @@ void JitCode::apply(JitFunction function) {
     memory_ -= memory_of(*old);
     functions_.erase(functions_.find(old->start));
   }
-  for (auto entry = sites_.lower_bound(function.start); entry != sites_.end() && entry->first < end;
-       ++entry) {
-    Site& site = entry->second;
+  for (auto address = addresses_.lower_bound(function.start); address != addresses_.end() && *address < end;
+       ++address) {
+    Site& site = sites_[*address];
     if (!site.is_open) continue;
     site.is_open = function.time <= site.first_sample;
     // A site that had samples both before and after the change can have neither name.
@@ -87,16 +90,17 @@ void JitCode::apply(JitFunction function) {
 
 uint64_t JitCode::site_at(uint64_t address, int64_t time) {
   apply_until(time);
-  if (address >= kNextVersion || (sites_.size() * kEntrySize > memory_limit_ && !sites_.contains(address)))
+  if (address >= kNextVersion || (sites_.size() * kSiteSize > memory_limit_ && !sites_.contains(address)))
     return 0;
   const auto [entry, is_new] = sites_.try_emplace(address);
-  Site& site = entry->second;
+  if (is_new) addresses_.insert(address);
+  Site& site = entry.value();
   if (!site.is_open) {
     if (site.offset + kNextVersion < site.offset) return 0;
     site = {.offset = is_new ? address : site.offset + kNextVersion, .first_sample = time, .is_open = true};
   }
   site.last_sample = time;
-  if (!std::exchange(site.is_listed, true)) {
+  if (std::exchange(site.listed_in, slice_) != slice_) {
     const JitFunction* const function = function_in(address, address + 1);
     if (function != nullptr && !function->name.empty()) names_[site.offset] = function->name;
   }
@@ -107,7 +111,7 @@ std::vector<NamedRange> JitCode::take_names(int64_t now) {
   apply_until(now);
   std::vector<NamedRange> names;
   for (auto& [offset, name] : std::exchange(names_, {})) names.push_back({offset, 1, std::move(name)});
-  for (auto& [address, site] : sites_) site.is_listed = false;
+  ++slice_;
   return names;
 }
 

@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "daemon/code_image.h"
 #include "daemon/jit_files.h"
@@ -41,7 +42,7 @@ class JitCode {
     int64_t first_sample = 0;
     int64_t last_sample = 0;
     bool is_open = false;
-    bool is_listed = false;  // in `names_`
+    uint32_t listed_in = 0;  // the last slice whose `names_` had it
   };
 
   void apply_until(int64_t time);
@@ -54,11 +55,13 @@ class JitCode {
   size_t memory_limit_;
   size_t memory_ = 0;
   uint64_t round_ = 0;
+  uint32_t slice_ = 1;
   int64_t previous_read_ = 0;
   int64_t this_read_ = 0;
   std::deque<std::pair<JitFunction, uint64_t>> waiting_;  // for their time, each with its origin
   std::map<uint64_t, JitFunction> functions_;             // disjoint, by start
-  std::map<uint64_t, Site> sites_;                        // the latest at each address
+  HashMap<uint64_t, Site> sites_;                         // the latest at each address
+  std::set<uint64_t> addresses_;                          // of the sites
   std::map<uint64_t, std::string> names_;                 // by offset
 };
 

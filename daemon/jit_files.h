@@ -34,6 +34,7 @@ class PerfMapFile {
 
   // Passes on the lines that are new since the last call. Bad lines are skipped.
   void read_new(const JitVisit& visit);
+  [[nodiscard]] bool was_found() const { return inode_ != 0; }
 
  private:
   UniqueFd directory_;  // the process's own /tmp

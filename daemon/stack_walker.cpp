@@ -8,6 +8,7 @@ namespace {
 using db::CutCause;
 
 constexpr size_t kDeepestInAHurry = 8;
+constexpr size_t kPrefetched = 3 << 10;
 constexpr size_t kKernelChainLimit = 127;  // the default of kernel.perf_event_max_stack
 
 // The addresses that follow a context marker, up to the next one.
@@ -92,12 +93,14 @@ void StackWalker::unwind(const SampleRecord& sample, const Cpu& cpu) {
   const uint64_t mask = code_address_mask(cpu, process_->space);
   const size_t deepest = sample.is_behind ? std::min(frames_.size() + kDeepestInAHurry, deepest_) : deepest_;
   if (sample.mode == CpuMode::kUser) registers.set(cpu.pc, sample.ip);
-  // Another CPU wrote the copy, and the walk would wait for each line of it in turn.
-  for (size_t at = 0; at < std::min<size_t>(stack.bytes.size(), 4096); at += 64)
-    __builtin_prefetch(&stack.bytes[at]);
+  size_t fetched = 0;
   CodePosition position = CodePosition::kInterrupted;
   CutCause cause_if_unmapped = CutCause::kNoUserStack;
   for (;;) {
+    // Another CPU wrote the copy, and the walk would wait for each line of it in turn.
+    const uint64_t wanted =
+        std::min<uint64_t>(registers.values[cpu.sp] - stack.start + kPrefetched, stack.bytes.size());
+    for (; fetched < wanted; fetched += 64) __builtin_prefetch(&stack.bytes[fetched]);
     const Mapping* const mapping =
         add_user_frame((registers.values[cpu.pc] & mask) - (position == CodePosition::kInCall ? 1 : 0));
     if (mapping == nullptr) {

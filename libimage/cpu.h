@@ -29,7 +29,7 @@ struct Cpu {
   uint8_t link = kNoSlot;  // none where a call pushes the return address
   // None where frame pointers do not lead to the usual pair of frame pointer and return address.
   uint8_t fp = kNoSlot;
-  std::string_view frame_setup{};  // the instruction that copies the stack pointer to `fp`
+  std::array<std::string_view, 2> frame_setups{};  // the ways to write "copy the stack pointer to `fp`"
   SignalReturn signal_return{};
 
   // The registers to ask the kernel for, as in `sample_regs_user`.

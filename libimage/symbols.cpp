@@ -1,6 +1,8 @@
 #include "libimage/symbols.h"
 
 #include <algorithm>
+#include <bit>
+#include <numeric>
 #include <tuple>
 
 #include "libutil/bytes.h"
@@ -11,11 +13,12 @@ namespace {
 constexpr uint64_t kLargestTable = uint64_t{1} << 29;
 constexpr size_t kSymbolsPerRead = 2048;
 
-template <typename Symbol>
+template <typename Symbol, std::endian Order>
 void stream_symbols(const ElfFile& file, const Section& table, const auto& visit) {
-  const std::endian order = file.byte_order();
-  const auto native = [order]<typename T>(const T& field) {
-    return load<T>(reinterpret_cast<const char*>(&field), order);
+  const bool is_arm = file.header().e_machine == EM_ARM;
+  const bool is_module = file.header().e_type == ET_REL;
+  const auto native = []<typename T>(const T& field) {
+    return load<T>(reinterpret_cast<const char*>(&field), Order);
   };
   constexpr size_t kStep = kSymbolsPerRead * sizeof(Symbol);
   for (uint64_t at = 0; at < table.sh_size; at += kStep) {
@@ -25,9 +28,8 @@ void stream_symbols(const ElfFile& file, const Section& table, const auto& visit
       const auto raw = load<Symbol>(&bytes[i]);
       GElf_Sym symbol{native(raw.st_name),  raw.st_info,          raw.st_other,
                       native(raw.st_shndx), native(raw.st_value), native(raw.st_size)};
-      if (file.header().e_machine == EM_ARM && GELF_ST_TYPE(symbol.st_info) != STT_OBJECT)
-        symbol.st_value &= ~uint64_t{1};
-      if (file.header().e_type == ET_REL && symbol.st_shndx < file.sections().size()) {
+      if (is_arm && GELF_ST_TYPE(symbol.st_info) != STT_OBJECT) symbol.st_value &= ~uint64_t{1};
+      if (is_module && symbol.st_shndx < file.sections().size()) {
         symbol.st_value += file.sections()[symbol.st_shndx].sh_addr;
       }
       visit(symbol);
@@ -37,8 +39,11 @@ void stream_symbols(const ElfFile& file, const Section& table, const auto& visit
 
 void visit_symbols(const ElfFile& file, const Section& table, const auto& visit) {
   if (table.sh_size > kLargestTable) return;
-  file.is_64_bit() ? stream_symbols<Elf64_Sym>(file, table, visit)
-                   : stream_symbols<Elf32_Sym>(file, table, visit);
+  const auto stream = [&]<typename Symbol>(Symbol) {
+    file.byte_order() == std::endian::big ? stream_symbols<Symbol, std::endian::big>(file, table, visit)
+                                          : stream_symbols<Symbol, std::endian::little>(file, table, visit);
+  };
+  file.is_64_bit() ? stream(Elf64_Sym()) : stream(Elf32_Sym());
 }
 
 bool is_in_code(const ElfFile& file, const GElf_Sym& symbol) {
@@ -51,6 +56,34 @@ bool holds_any(std::span<const uint64_t> addresses, const GElf_Sym& symbol) {
   const auto first = std::ranges::lower_bound(addresses, symbol.st_value);
   return first != addresses.end() && *first - symbol.st_value < symbol.st_size;
 }
+
+// Most symbols hold no sample. This rules them out with no search, and no branch that is hard to predict.
+class AddressFilter {
+ public:
+  explicit AddressFilter(std::span<const uint64_t> sorted)
+      : lowest_(sorted.front()),
+        shift_(std::bit_width((sorted.back() - lowest_) / kGrains)),
+        before_(kGrains + 2) {
+    for (const uint64_t address : sorted) ++before_[grain_of(address) + 1];
+    std::partial_sum(before_.begin(), before_.end(), before_.begin());
+  }
+
+  [[nodiscard]] bool may_hold_any(const GElf_Sym& symbol) const {
+    const uint64_t last = symbol.st_value + symbol.st_size - 1;
+    return before_[grain_of(symbol.st_value)] != before_[grain_of(last) + (last >= lowest_ ? 1 : 0)];
+  }
+
+ private:
+  static constexpr uint64_t kGrains = 1 << 14;
+
+  [[nodiscard]] size_t grain_of(uint64_t address) const {
+    return static_cast<size_t>(std::min((std::max(address, lowest_) - lowest_) >> shift_, kGrains));
+  }
+
+  uint64_t lowest_;
+  uint64_t shift_;
+  std::vector<uint32_t> before_;  // the number of addresses before each grain
+};
 
 // Of several names for one range: global before local, then the plainer, then strong before weak.
 std::vector<NamedRange> choose_names(const ElfFile& file, const Section& table,
@@ -122,30 +155,18 @@ std::string symbol_name(const ElfFile& file, const Section& table, const GElf_Sy
 std::vector<NamedRange> find_functions(const ElfFile& file, const Section& table,
                                        std::span<const uint64_t> addresses) {
   if (addresses.empty()) return {};
-  // Most symbols hold no sample, and a bitmap rules them out faster than a search does.
-  constexpr unsigned kGrainBits = 8;
-  std::vector<bool> grains(size_t{1} << 18);
-  const auto grain = [&](uint64_t address) { return grains[(address >> kGrainBits) & (grains.size() - 1)]; };
-  for (const uint64_t address : addresses) grain(address) = true;
-  const auto may_hold_any = [&](const GElf_Sym& symbol) {
-    bool may = symbol.st_size > 16 << kGrainBits || grain(symbol.st_value + symbol.st_size - 1);
-    for (uint64_t at = 0; !may && at < symbol.st_size; at += 1 << kGrainBits)
-      may = grain(symbol.st_value + at);
-    return may;
-  };
+  const AddressFilter filter(addresses);
 
   const size_t most_candidates = addresses.size() * 16 + 65536;
   std::vector<GElf_Sym> sized;
   std::vector<GElf_Sym> unsized;
   bool has_local_functions = false;
   visit_symbols(file, table, [&](const GElf_Sym& symbol) {
-    if (!is_in_code(file, symbol)) return;
     has_local_functions |= symbol.st_info == GELF_ST_INFO(STB_LOCAL, STT_FUNC);
-    if (symbol.st_size == 0) {
-      if (unsized.size() < most_candidates) unsized.push_back(symbol);
-    } else if (may_hold_any(symbol)) {
-      if (sized.size() < most_candidates && holds_any(addresses, symbol)) sized.push_back(symbol);
-    }
+    if ((symbol.st_size != 0 && !filter.may_hold_any(symbol)) || !is_in_code(file, symbol)) return;
+    std::vector<GElf_Sym>& candidates = symbol.st_size == 0 ? unsized : sized;
+    if (candidates.size() < most_candidates && (symbol.st_size == 0 || holds_any(addresses, symbol)))
+      candidates.push_back(symbol);
   });
   std::vector<NamedRange> functions = choose_names(file, table, sized);
 

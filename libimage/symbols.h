@@ -26,7 +26,7 @@ void for_each_symbol(const ElfFile& file, const Section& table,
 std::string symbol_name(const ElfFile& file, const Section& table, const GElf_Sym& symbol);
 
 // The functions of `table` that hold any of the sorted `addresses`, sorted by start.
-// One pass and no index: it takes about 10 ns a symbol, and memory only for the result.
+// One pass and no index: it takes a few nanoseconds a symbol, and memory only for the result.
 std::vector<NamedRange> find_functions(const ElfFile& file, const Section& table,
                                        std::span<const uint64_t> addresses);
 

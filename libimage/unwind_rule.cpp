@@ -131,9 +131,13 @@ class Evaluator {
   bool left_copy_ = false;
 };
 
-StepResult explain_failure(const UnwindRule& rule, const Evaluator& evaluator) {
-  if (rule.kind == Kind::kFramePointer) return StepResult::kNoRule;
-  return evaluator.left_copy() ? StepResult::kPastCopy : StepResult::kBadFrame;
+StepResult explain_failure(const UnwindRule& rule, const StackCopy& stack, const Evaluator& evaluator) {
+  // What is taken for a frame pointer and leads much further is hardly one.
+  constexpr uint64_t kPlausibleStack = 1 << 20;
+  if (rule.kind != Kind::kFramePointer)
+    return evaluator.left_copy() ? StepResult::kPastCopy : StepResult::kBadFrame;
+  return evaluator.left_copy() && evaluator.cfa() - stack.start < kPlausibleStack ? StepResult::kPastCopy
+                                                                                  : StepResult::kNoRule;
 }
 
 // Stacks grow down. Only a function that has its return address in a register may have no frame.
@@ -141,7 +145,7 @@ bool is_progress(const Cpu& cpu, const UnwindRule& rule, const Registers& regist
   if (rule.kind == Kind::kSignal || !registers.has(cpu.sp)) return true;
   const uint64_t sp = registers.values[cpu.sp];
   if (rule.kind == Kind::kFramePointer)
-    return cfa % cpu.word_size == 0 && cfa >= sp + uint64_t{2} * cpu.word_size;
+    return (cfa & (cpu.word_size - 1U)) == 0 && cfa >= sp + uint64_t{2} * cpu.word_size;
   return cfa > sp || (cfa == sp && (cpu.link != kNoSlot || !rule.return_address.load));
 }
 
@@ -153,7 +157,8 @@ bool try_plain_step(const Cpu& cpu, const UnwindRule& rule, const StackCopy& sta
     return false;
   const uint64_t cfa = registers.values[rule.cfa.base] + static_cast<uint64_t>(int64_t{rule.cfa.offset});
   const uint64_t at = cfa - stack.start;
-  if (at > stack.bytes.size() || at < rule.plain_reach || cfa <= registers.values[cpu.sp]) return false;
+  if (at > stack.bytes.size() || at < rule.plain_reach || !is_progress(cpu, rule, registers, cfa))
+    return false;
   const char* const frame = stack.bytes.data() + at;
   const auto return_address = load<uint64_t>(frame + rule.return_address.offset);
   if (return_address == 0) return false;
@@ -172,7 +177,7 @@ void UnwindRule::find_plain_reach() {
     plain_reach = std::max(plain_reach, 0U - static_cast<uint32_t>(location.offset));
     return location.base == Location::kCfa && location.load && location.offset <= -8;
   };
-  if (kind != Kind::kCall || cfa.load || !is_plain(return_address) ||
+  if ((kind != Kind::kCall && kind != Kind::kFramePointer) || cfa.load || !is_plain(return_address) ||
       !std::ranges::all_of(saved, is_plain, &SavedRegister::location))
     plain_reach = 0;
 }
@@ -192,10 +197,12 @@ UnwindRule entry_rule(const Cpu& cpu) {
 
 UnwindRule frame_pointer_rule(const Cpu& cpu) {
   if (cpu.fp == kNoSlot) return {};
-  return {Kind::kFramePointer,
-          {cpu.fp, false, 2 * cpu.word_size},
-          {cpu.fp, true, cpu.word_size},
-          {{cpu.fp, {cpu.fp, true}}}};
+  UnwindRule rule{Kind::kFramePointer,
+                  {cpu.fp, false, 2 * cpu.word_size},
+                  {Location::kCfa, true, -cpu.word_size},
+                  {{cpu.fp, {Location::kCfa, true, -2 * cpu.word_size}}}};
+  if (cpu.machine != EM_AARCH64) rule.find_plain_reach();  // there a step loses the stack pointer
+  return rule;
 }
 
 UnwindRule signal_return_rule(const Cpu& cpu) {
@@ -222,9 +229,9 @@ StepResult step_to_caller(const Cpu& cpu, const UnwindRule& rule, const StackCop
   Evaluator evaluator(cpu, rule, stack, registers);
   const Word return_address = evaluator.find_cfa() ? evaluator.value_of(rule.return_address) : std::nullopt;
   if (!return_address || !is_progress(cpu, rule, registers, evaluator.cfa()))
-    return explain_failure(rule, evaluator);
+    return explain_failure(rule, stack, evaluator);
   if (*return_address == 0)
-    return rule.kind == Kind::kCall ? StepResult::kOutermost : explain_failure(rule, evaluator);
+    return rule.kind == Kind::kCall ? StepResult::kOutermost : explain_failure(rule, stack, evaluator);
 
   // Locations refer to this frame's registers, so none may change before all are read.
   std::array<uint64_t, kRegisterSlots> restored;  // NOLINT(cppcoreguidelines-pro-type-member-init)

@@ -5,17 +5,13 @@
 #include "libimage/cfi_excerpt.h"
 #include "libimage/plt.h"
 
+#include <cstring>
+
 namespace opaline {
 namespace {
 
 using Kind = UnwindRule::Kind;
 using namespace std::string_view_literals;
-
-// Up to `before` bytes before an address and `after` bytes from it on, within its segment.
-struct CodeWindow {
-  std::string code;
-  size_t position = 0;
-};
 
 CodeWindow read_around(const ElfFile& file, uint64_t address, uint64_t before, size_t after) {
   for (const CodeSegment& segment : file.code_segments()) {
@@ -31,6 +27,27 @@ bool is_arm_thread_start(const ElfFile& file, uint64_t return_address) {
   const std::string code = file.read_address(return_address, 8);
   return code.starts_with("\x4f\xf0\x01\x07\0\xdf"sv) || code.starts_with("\x01\x27\0\xdf"sv) ||
          code == "\x01\x70\xa0\xe3\0\0\0\xef"sv;
+}
+
+// Backwards, by the last byte, which is the rarest.
+bool has_frame_setup(const Cpu& cpu, std::string_view code) {
+  return std::ranges::any_of(cpu.frame_setups, [&](std::string_view setup) {
+    for (std::string_view rest = code; !setup.empty() && !rest.empty(); rest.remove_suffix(1)) {
+      const auto* const last = static_cast<const char*>(memrchr(rest.data(), setup.back(), rest.size()));
+      if (last == nullptr) break;
+      rest = {rest.data(), last + 1};
+      if (rest.ends_with(setup)) return true;
+    }
+    return false;
+  });
+}
+
+bool is_signal_return(const Cpu& cpu, const CodeWindow& window, CodePosition position) {
+  const std::string_view expected = cpu.signal_return.code;
+  if (expected.empty()) return false;
+  if (position == CodePosition::kInCall) return window.from(1).starts_with(expected);
+  const size_t before = std::min(window.position, expected.size());
+  return window.code.find(expected, window.position - before) <= window.position;
 }
 
 // libdw adds an index of what it has parsed.
@@ -76,27 +93,18 @@ std::optional<CfiTable::Row> UnwindTables::from_cfi(uint64_t address) {
   return std::nullopt;
 }
 
-std::optional<UnwindRule> UnwindTables::from_arm_code(uint64_t address, CodePosition position) const {
+std::optional<UnwindRule> UnwindTables::from_arm_code(uint64_t address, CodePosition position,
+                                                      const CodeWindow& window) const {
   if (position == CodePosition::kInCall) {
     if (is_arm_thread_start(binary_, address + 1)) return UnwindRule{Kind::kOutermost};
     return exidx_rule_at(binary_, address);
   }
   if (is_before_plt_jump(binary_, address)) return entry_rule(*cpu_);
-  const CodeWindow window = read_around(binary_, address, 512, 512);
   return arm_leaf_rule(window.code, window.position, exidx_rule_at(binary_, address));
 }
 
-bool UnwindTables::is_signal_return(uint64_t address, CodePosition position) const {
-  const std::string_view expected = cpu_->signal_return.code;
-  if (expected.empty()) return false;
-  if (position == CodePosition::kInCall)
-    return binary_.read_address(address + 1, expected.size()) == expected;
-  const CodeWindow window = read_around(binary_, address, expected.size(), expected.size());
-  const size_t start = window.code.rfind(expected, window.position);
-  return start != std::string::npos && window.position - start <= expected.size();
-}
-
-UnwindRule UnwindTables::without_tables(uint64_t address, CodePosition position) const {
+UnwindRule UnwindTables::without_tables(uint64_t address, CodePosition position,
+                                        const CodeWindow& window) const {
   constexpr uint64_t kLongestStartCode = 96;
   constexpr uint64_t kLongestFunction = 16 << 10;
   const uint64_t entry = binary_.header().e_entry & ~uint64_t{1};
@@ -105,20 +113,20 @@ UnwindRule UnwindTables::without_tables(uint64_t address, CodePosition position)
   if (entry != 0 && is_program && address - entry < kLongestStartCode) return {Kind::kOutermost};
   if (position == CodePosition::kInterrupted && is_before_plt_jump(binary_, address))
     return entry_rule(*cpu_);
-  if (cpu_->frame_setup.empty() || is_over_limit_) return {};
+  if (cpu_->frame_setups.front().empty() || is_over_limit_) return {};
 
   // In code that keeps no frame pointer, the register may still hold that of a distant caller.
-  const CodeWindow window = read_around(binary_, address, kLongestFunction, cpu_->frame_setup.size() + 1);
-  const size_t setup = window.code.rfind(cpu_->frame_setup);
-  if (setup == std::string::npos) return {};
+  const size_t ahead = cpu_->frame_setups.front().size() + 1;
+  if (!has_frame_setup(*cpu_, std::string_view(window.code).substr(0, window.position + ahead)) &&
+      !has_frame_setup(*cpu_, read_around(binary_, address, kLongestFunction, 0).code))
+    return {};
   if (position == CodePosition::kInCall) return frame_pointer_rule(*cpu_);
   // Nor is it this function's in the prologue, or at the return.
-  const std::string_view next =
-      std::string_view(window.code).substr(std::min(window.position, window.code.size()));
+  const std::string_view next = window.from(0);
   const bool returns =
       cpu_->link == kNoSlot ? next.starts_with('\xc3') : next.starts_with("\xc0\x03\x5f\xd6");
   if (returns || (cpu_->link == kNoSlot && next.starts_with('\x55'))) return entry_rule(*cpu_);
-  return setup >= window.position ? UnwindRule() : frame_pointer_rule(*cpu_);
+  return has_frame_setup(*cpu_, next.substr(0, ahead)) ? UnwindRule() : frame_pointer_rule(*cpu_);
 }
 
 uint32_t UnwindTables::rule_id(uint64_t offset, CodePosition position) {
@@ -133,10 +141,11 @@ uint32_t UnwindTables::rule_id(uint64_t offset, CodePosition position) {
   // Where a signal return has tables at all, only x86's restore every register.
   const bool trusts_tables =
       row && (cpu_->link == kNoSlot || (row->rule.kind == Kind::kCall && binary_.fd() >= 0));
-  if (!trusts_tables && is_signal_return(*address, position)) return rules_.intern(signal_return_rule(*cpu_));
+  const CodeWindow window = trusts_tables ? CodeWindow() : read_around(binary_, *address, kStretch, kStretch);
+  if (is_signal_return(*cpu_, window, position)) return rules_.intern(signal_return_rule(*cpu_));
   if (!row) {
-    const auto rule = cpu_->machine == EM_ARM ? from_arm_code(*address, position) : std::nullopt;
-    return rules_.intern(rule ? *rule : without_tables(*address, position));
+    const auto rule = cpu_->machine == EM_ARM ? from_arm_code(*address, position, window) : std::nullopt;
+    return rules_.intern(rule ? *rule : without_tables(*address, position, window));
   }
   const uint32_t id = rules_.intern(row->rule);
   const auto size = static_cast<uint32_t>(row->before + row->after);

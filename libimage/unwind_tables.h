@@ -14,6 +14,16 @@ enum class CodePosition : uint8_t {
   kInCall,       // a return address less one
 };
 
+// Some code around an instruction, within its segment.
+struct CodeWindow {
+  std::string code;
+  size_t position = 0;
+
+  [[nodiscard]] std::string_view from(size_t skipped) const {
+    return std::string_view(code).substr(std::min(position + skipped, code.size()));
+  }
+};
+
 // An image's unwinding rules by offset. Each is worked out once, and shared by all processes.
 // Use from one thread.
 class UnwindTables {
@@ -49,9 +59,10 @@ class UnwindTables {
   uint32_t rule_id(uint64_t offset, CodePosition position);
   bool should_load(uint64_t size);
   std::optional<CfiTable::Row> from_cfi(uint64_t address);
-  [[nodiscard]] std::optional<UnwindRule> from_arm_code(uint64_t address, CodePosition position) const;
-  [[nodiscard]] UnwindRule without_tables(uint64_t address, CodePosition position) const;
-  [[nodiscard]] bool is_signal_return(uint64_t address, CodePosition position) const;
+  [[nodiscard]] std::optional<UnwindRule> from_arm_code(uint64_t address, CodePosition position,
+                                                        const CodeWindow& window) const;
+  [[nodiscard]] UnwindRule without_tables(uint64_t address, CodePosition position,
+                                          const CodeWindow& window) const;
 
   const ImageFiles& files_;
   const ElfFile& binary_;

@@ -106,8 +106,14 @@ def test_frame_pointer_chains(programs):
 @needs_x86_64
 def test_code_without_tables_is_followed_by_frame_pointers_or_cut(programs):
     flags = ["-g0", "-fno-asynchronous-unwind-tables"]
-    record("-g", programs.build("stacks", *flags, "-fno-omit-frame-pointer"), "callback", 150)
-    assert matching(CALLBACK) > 99
+    program = Path(shutil.copy(programs.build("stacks", *flags, "-fno-omit-frame-pointer"), "."))
+    # V8 and Microsoft's assembler write "mov %rsp,%rbp" the second way.
+    for setup in (b"\x48\x89\xe5", b"\x48\x8b\xec"):
+        program.write_bytes(program.read_bytes().replace(b"\x48\x89\xe5", setup))
+        record("-g", program.resolve(), "callback", 150)
+        assert matching(CALLBACK) > 99
+    record("--stack-size=256", "-g", program.resolve(), "direct", 150, 100)
+    assert re.search(r"(9\d|100)\.\d+% of the stacks.*raise operf's --stack-size", report("-c").stderr)
     record("-g", programs.build("stacks", *flags, "-fomit-frame-pointer"), "direct", 150, 3)
     assert matching("leaf", root=r"\[cut\];") == 100
     assert "without unwind tables or frame pointers" in report("-c").stderr
