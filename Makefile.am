@@ -147,6 +147,7 @@ page_files = page/page.html page/page.css page/profile.js page/flame.js page/tim
 if REPORT_TOOLS
 noinst_LIBRARIES += lib/libpp.a
 lib_libpp_a_SOURCES = \
+  libpp/amounts.h \
   libpp/annotation.cpp libpp/annotation.h \
   libpp/archive.cpp libpp/archive.h \
   libpp/assembly_annotation.cpp libpp/assembly_annotation.h \

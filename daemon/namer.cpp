@@ -1,6 +1,7 @@
 #include "daemon/namer.h"
 
 #include <algorithm>
+#include <map>
 
 namespace opaline {
 namespace {
@@ -32,23 +33,35 @@ void look_up(CodeImage& image, std::span<const uint64_t> offsets, KernelCode& ke
   std::ranges::stable_sort(image.functions, {}, &NamedRange::start);
 }
 
-}  // namespace
-
-void add_names(PendingSlice& pending, KernelCode& kernel) {
-  kernel.prepare(pending);
-  db::Tables& tables = pending.slice.tables;
-  const auto offsets_by_image = tables.offsets_by_image();
+void add_symbols(PendingSlice& pending, const std::vector<std::vector<uint64_t>>& offsets_by_image) {
   for (uint32_t i = 0; i < pending.images.size(); ++i) {
-    CodeImage& image = *pending.images[i];
-    look_up(image, offsets_by_image[i], kernel);
     const NamedRange* last = nullptr;
     for (const uint64_t offset : offsets_by_image[i]) {
-      const NamedRange* const function = find_range(image.functions, offset);
+      const NamedRange* const function = find_range(pending.images[i]->functions, offset);
       if (function != nullptr && std::exchange(last, function) != function) {
-        tables.symbols.push_back({i, function->start, function->size, function->name});
+        pending.slice.tables.symbols.push_back({i, function->start, function->size, function->name});
       }
     }
   }
+}
+
+}  // namespace
+
+void add_names(std::span<PendingSlice> slices, KernelCode& kernel) {
+  std::vector<std::vector<std::vector<uint64_t>>> offsets;  // by slice and image
+  std::map<CodeImage*, std::vector<uint64_t>> together;
+  for (PendingSlice& pending : slices) {
+    kernel.prepare(pending);
+    offsets.push_back(pending.slice.tables.offsets_by_image());
+    for (size_t i = 0; i < pending.images.size(); ++i) {
+      std::vector<uint64_t> merged;
+      std::ranges::set_union(together[pending.images[i].get()], offsets.back()[i],
+                             std::back_inserter(merged));
+      together[pending.images[i].get()] = std::move(merged);
+    }
+  }
+  for (const auto& [image, wanted] : together) look_up(*image, wanted, kernel);
+  for (size_t i = 0; i < slices.size(); ++i) add_symbols(slices[i], offsets[i]);
 }
 
 }  // namespace opaline

@@ -1,6 +1,7 @@
 #include "daemon/perf_import.h"
 
 #include <sys/stat.h>
+#include <future>
 
 #include "daemon/namer.h"
 #include "daemon/pipeline.h"
@@ -15,6 +16,7 @@ namespace opaline {
 namespace {
 
 constexpr size_t kMemory = 256 << 20;
+constexpr size_t kBatchEntries = 6000;
 
 // Starts at the first record, since in a pipe the header comes as records too.
 class Importer : public RecordSink {
@@ -75,13 +77,25 @@ class Importer : public RecordSink {
     // The file has only times since boot, and was last written at about the end.
     if (is_last) time_.wall_end = std::clamp<int64_t>(wall_now() - age_, 0, db::kLatestTime);
     time_.begin = std::max<int64_t>(time_.begin, 0);
-    std::vector<PendingSlice> slices = pipeline_->take_slices(time_);
-    time_.begin = 0;
-    for (size_t i = 0; i < slices.size(); ++i) {
-      add_names(slices[i], *kernel_);
-      slices[i].slice.ends_run = is_last;
-      databases_[i]->write(slices[i].slice, compressor_);
+    for (PendingSlice& pending : pipeline_->take_slices(time_)) {
+      pending.slice.ends_run = is_last;
+      batch_entries_ += pending.slice.tables.nodes.size() + pending.images.size() + 1;
+      batch_.push_back(std::move(pending));
     }
+    time_.begin = 0;
+    if (is_last || batch_entries_ > kBatchEntries) save_batch();
+    if (is_last) saving_.get();
+  }
+
+  void save_batch() {
+    if (saving_.valid()) saving_.get();
+    batch_entries_ = 0;
+    saving_ = std::async([this, slices = std::exchange(batch_, {})]() mutable {
+      add_names(slices, *kernel_);
+      for (size_t i = 0; i < slices.size(); ++i)
+        databases_[i % databases_.size()]->write(slices[i].slice, compressor_,
+                                                 db::DatabaseWriter::Sync::kEachSegment);
+    });
   }
 
   const PerfImport& import_;
@@ -94,6 +108,9 @@ class Importer : public RecordSink {
   db::TimeSpan time_;
   int64_t age_ = 0;
   uint64_t records_ = 0;
+  std::vector<PendingSlice> batch_;
+  size_t batch_entries_ = 0;
+  std::future<void> saving_;  // names and stores one batch while the next is read
 };
 
 }  // namespace

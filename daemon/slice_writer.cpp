@@ -95,7 +95,8 @@ void SliceWriter::run() {
     if (queue_.empty()) return;
     Job job = std::move(queue_.front());
     lock.unlock();
-    for (size_t i = 0; i < job.slices.size(); ++i) save(job.slices[i], i);
+    add_names(job.slices, kernel_);
+    for (size_t i = 0; i < job.slices.size(); ++i) save(job.slices[i].slice, i);
     if (!job.slices.empty() && job.slices.front().slice.ends_run) {
       databases_.clear();
       bytes_of_ended_runs_ = outcome_.bytes;
@@ -109,10 +110,8 @@ void SliceWriter::run() {
   }
 }
 
-void SliceWriter::save(PendingSlice& pending, size_t event) {
+void SliceWriter::save(const db::Slice& slice, size_t event) {
   constexpr size_t kMostNotes = 64;
-  add_names(pending, kernel_);
-  const db::Slice& slice = pending.slice;
   std::unique_lock lock(mutex_);
   outcome_.events[event].samples += slice.samples();
   outcome_.events[event].statistics += slice.statistics;

@@ -64,7 +64,7 @@ class SliceWriter {
 
   void run();
   void open_databases();
-  void save(PendingSlice& pending, size_t event);
+  void save(const db::Slice& slice, size_t event);
   bool attempt(const std::function<void()>& operation);
   bool wait_to_retry();
   [[nodiscard]] Error explain(const std::exception& failure) const;

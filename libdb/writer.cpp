@@ -32,7 +32,6 @@ DatabaseWriter::DatabaseWriter(Storage& storage, Run run, size_t memory_limit)
 }
 
 void DatabaseWriter::begin_segment() {
-  segment_.reset();
   tables_ = {};
   // Retries on a full disk must not leave a trail of useless files. The first one stays, to describe the run.
   if (!unused_segment_.empty() && segments_begun_ > 1) storage_.discard(unused_segment_);
@@ -43,7 +42,7 @@ void DatabaseWriter::begin_segment() {
   bytes_written_ += start.size();
 }
 
-void DatabaseWriter::write(const Slice& slice, Compressor& compressor) {
+void DatabaseWriter::write(const Slice& slice, Compressor& compressor, Sync sync) {
   // An idle target writes nothing, which spares flash.
   if (slice.counts.empty() && slice.tables.symbols.empty() && slice.notes.empty() &&
       slice.statistics == Statistics() && !slice.ends_run &&
@@ -51,8 +50,7 @@ void DatabaseWriter::write(const Slice& slice, Compressor& compressor) {
     ++place_.last_slice;
     return;
   }
-  if (!segment_ || segment_bytes_ > storage_.segment_size() || tables_.memory() > memory_limit_)
-    begin_segment();
+  if (!segment_) begin_segment();
   auto segment = std::move(segment_);  // dropped by any failure below
   Block block = tables_.extend(slice);
   place_.samples = slice.samples();
@@ -60,11 +58,13 @@ void DatabaseWriter::write(const Slice& slice, Compressor& compressor) {
   const std::string bytes = frame_block(encode(block, compressor));
   storage_.make_room(bytes.size());
   segment->append(bytes);
-  segment->sync();
-  if (!slice.ends_run) segment_ = std::move(segment);
-
-  unused_segment_.clear();
   segment_bytes_ += bytes.size();
+  const bool is_last =
+      slice.ends_run || segment_bytes_ > storage_.segment_size() || tables_.memory() > memory_limit_;
+  if (is_last || sync == Sync::kEachSlice) segment->sync();
+  if (!is_last) segment_ = std::move(segment);
+  unused_segment_.clear();
+
   bytes_written_ += bytes.size();
   place_.first_slice = ++place_.last_slice;
   place_.samples_before += place_.samples;

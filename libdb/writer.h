@@ -16,13 +16,18 @@ std::string encode_segment_start(const Run& run);
 // Appends one run's slices to a series of segments. Use from one thread at a time.
 class DatabaseWriter {
  public:
+  enum class Sync : uint8_t {
+    kEachSlice,
+    kEachSegment,  // for a caller that gives up at the first Error
+  };
+
   // Creates the first segment, so that unusable storage shows before recording starts.
   // A new segment begins when the tables need more than `memory_limit`. `storage` must outlive the writer.
   DatabaseWriter(Storage& storage, Run run, size_t memory_limit);
 
-  // Returns once the slice is synced. After an Error, call again with the same slice: it then goes to a new
-  // segment, and counts once even if the first attempt did reach the disk.
-  void write(const Slice& slice, Compressor& compressor);
+  // By default it returns once the slice is synced. After an Error, call again with the same slice: it then
+  // goes to a new segment, and counts once even if the first attempt did reach the disk.
+  void write(const Slice& slice, Compressor& compressor, Sync sync = Sync::kEachSlice);
 
   [[nodiscard]] uint64_t samples_written() const { return place_.samples_before; }
   [[nodiscard]] uint64_t bytes_written() const { return bytes_written_; }

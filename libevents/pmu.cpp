@@ -108,11 +108,13 @@ std::vector<Pmu> list_pmus() {
   return pmus;
 }
 
-std::vector<Pmu> list_core_types() {
-  std::vector<Pmu> pmus = list_pmus();
-  std::erase_if(pmus, [](const Pmu& pmu) { return !pmu.is_core; });
-  if (pmus.size() == 1) pmus.clear();
-  return pmus;
+const std::vector<Pmu>& list_core_types() {
+  static const std::vector<Pmu> types = [] {
+    std::vector<Pmu> pmus = list_pmus();
+    std::erase_if(pmus, [](const Pmu& pmu) { return !pmu.is_core; });
+    return pmus.size() == 1 ? std::vector<Pmu>() : pmus;
+  }();
+  return types;
 }
 
 Tracepoints::Tracepoints() {

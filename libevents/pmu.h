@@ -25,7 +25,7 @@ struct Pmu {
 
 std::vector<Pmu> list_pmus();
 // The kinds of core of a hybrid CPU; none for any other.
-std::vector<Pmu> list_core_types();
+const std::vector<Pmu>& list_core_types();
 
 // Where tracefs is not mounted, root gets a mount of its own that nothing else sees.
 class Tracepoints {

@@ -99,8 +99,8 @@ class Opcontrol {
 
   int set_up() {
     DaemonClient daemon(settings_.get(kRunningKey).empty() ? directory_ : settings_.get(kRunningKey));
-    daemon.take_turn();
     check_settings();
+    daemon.take_turn();
     settings_.save();
     if (daemon.is_running()) mention_delay();
     return 0;
@@ -108,8 +108,8 @@ class Opcontrol {
 
   int start() {
     DaemonClient daemon(directory_);
-    daemon.take_turn();
     check_settings();
+    daemon.take_turn();
     if (daemon.ask({is_paused_ ? Action::kStatus : Action::kStart})) {
       if (has_settings()) mention_delay();
     } else {

@@ -237,7 +237,7 @@ def test_a_closed_pipe_is_quiet_even_if_its_signal_is_ignored(session):
     result = subprocess.run(
         ["sh", "-c", "trap '' PIPE; opreport --session-dir=s"], stdout=writer, stderr=subprocess.PIPE
     )
-    assert (result.returncode, result.stderr) == (141, b"")
+    assert (result.returncode, result.stderr.decode()) == (141, report().stderr)
     assert "No space left" in report("--format=html", "-o", "/dev/full", status=1).stderr
 
 

@@ -106,8 +106,9 @@ def test_old_slices_merge_with_exact_totals_and_say_how_coarse_they_are():
     run(SIMULATE, "--slices=3000", "--samples=400", "--stacks=300", "--max-size=256K", "s")
     assert sum(path.stat().st_size for path in Path("s").rglob("*.opal")) <= 256 << 10
     assert symbols().total() == 3000 * 400 and document()["complete"] and "dropped" not in report().stderr
-    assert symbols("--since=1m").total() in range(4000, 5201)
-    assert "no more finely" in report("--since=200m", "--until=11999s").stderr
+    end = time.mktime(time.strptime(document()["to"], "%Y-%m-%d %H:%M:%S"))
+    assert symbols(f"--since=@{end - 60}").total() == 12 * 400
+    assert "no more finely" in report(f"--since=@{end - 12000}", f"--until=@{end - 11999}").stderr
 
 
 def test_optop_follows_a_recording(programs):
