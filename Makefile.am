@@ -306,4 +306,4 @@ uninstall-local:
 
 CLEANFILES = $(man1_MANS) $(unit_DATA) $(noinst_SCRIPTS) $(EXTRA_PROGRAMS)
 EXTRA_DIST = LICENSE README.md CHANGELOG.md dev bench doc packaging page \
-  tests/conftest.py tests/boards tests/commands tests/lab tests/programs tests/support
+  tests/conftest.py tests/boards tests/commands tests/lab tests/programs tests/released tests/support

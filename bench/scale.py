@@ -140,6 +140,21 @@ def measure_counting() -> None:
     print_row(f"Collector CPU for {switches} switches, {lost} records lost", cell(ours, theirs, "ms"))
 
 
+def milliseconds_on_a_terminal(script: str) -> float:
+    """The CPU time of a script, and of all that it waits for."""
+    shell(f"sleep 21 | TERM=xterm script -qc \"/usr/bin/time -qf '%U %S' -o all sh -c '{script}'\" /dev/null")
+    return 1000 * sum(map(float, Path("all").read_text().split()))
+
+
+def measure_top() -> None:
+    print_titles("A live view of a parallel build, for 20 s", "Opaline / perf")
+    viewing = "timeout --foreground 20"
+    with subprocess.Popen([TOP / "bench/workloads/busy", "build", "42"]):
+        ours = milliseconds_on_a_terminal(f"operf -d s -s --duration=20 & {viewing} optop --session-dir=s -n 2; wait")
+        theirs = milliseconds_on_a_terminal(f"{viewing} perf top -e cpu-clock -F 997 -d 2")
+    print_row("CPU of `operf -s` and `optop`; `perf top`", cell(ours, theirs, "ms"))
+
+
 def measure_gate() -> None:
     print_titles("`--fail-on-regression=10`", "Fails")
     shell(f"g++ -O2 {TOP}/bench/workloads/jobs.cpp -o jobs")
@@ -197,6 +212,7 @@ MEASURES: dict[str, Callable[[], None]] = {
     "week": measure_week,
     "flames": measure_flames,
     "counting": measure_counting,
+    "top": measure_top,
     "gate": measure_gate,
     "fleet": measure_fleet,
 }
