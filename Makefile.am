@@ -48,7 +48,7 @@ lib_libdb_a_SOURCES = \
 lib_libimage_a_SOURCES = \
   libimage/arm_exidx.cpp libimage/arm_exidx.h \
   libimage/arm_leaf.cpp libimage/arm_leaf.h \
-  libimage/cfi_excerpt.cpp libimage/cfi_excerpt.h \
+  libimage/cfi_program.cpp libimage/cfi_program.h \
   libimage/cfi_table.cpp libimage/cfi_table.h \
   libimage/cpu.cpp libimage/cpu.h \
   libimage/elf_file.cpp libimage/elf_file.h \

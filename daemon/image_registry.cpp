@@ -119,22 +119,12 @@ ImagePointer ImageRegistry::open(uint32_t pid, const Mapping& mapping) {
 
 UnwindTables* ImageRegistry::unwind_tables_of(CodeImage& image) {
   if (!image.unwind_tables && image.files.binary) {
-    image.unwind_tables = std::make_unique<UnwindTables>(image.files, room_for_tables(), [this](size_t size) {
-      return unwind_memory() + size <= room_for_tables();
-    });
+    // The rest is for the rules that are yet to come, which would otherwise evict a table at once.
+    image.unwind_tables = std::make_unique<UnwindTables>(image.files, table_budget_ / 4 * 3);
     with_tables_.push_back(image.weak_from_this());
   }
   image.last_unwound = slice_number_;
   return image.unwind_tables.get();
-}
-
-size_t ImageRegistry::unwind_memory() const {
-  size_t memory = 0;
-  for (const auto& weak : with_tables_) {
-    if (const ImagePointer image = weak.lock(); image && image->unwind_tables)
-      memory += image->unwind_tables->memory();
-  }
-  return memory;
 }
 
 void ImageRegistry::enforce_budget() {
@@ -143,13 +133,14 @@ void ImageRegistry::enforce_budget() {
     return !image || !image->unwind_tables;
   });
   std::vector<ImagePointer> images;
+  size_t memory = 0;
   for (const auto& weak : with_tables_) {
     if (ImagePointer image = weak.lock()) {
       if (image->last_unwound + kIdleSlices < slice_number_) image->unwind_tables->unload();
+      memory += image->unwind_tables->memory();
       images.push_back(std::move(image));
     }
   }
-  size_t memory = unwind_memory();
   if (memory <= table_budget_) return;
   std::ranges::sort(images, {}, &CodeImage::last_unwound);
   // Tables go first, since the rules taken from them answer most questions.

@@ -48,9 +48,6 @@ class ImageRegistry {
     uint64_t last_mapped = 0;
   };
 
-  [[nodiscard]] size_t unwind_memory() const;
-  // The rest is for the rules that are yet to come, which would otherwise evict a table at once.
-  [[nodiscard]] size_t room_for_tables() const { return table_budget_ / 4 * 3; }
   ImagePointer open(uint32_t pid, const Mapping& mapping);
   ImagePointer open_special(uint32_t pid, const Mapping& mapping);
   ImagePointer make_image(db::Image description, ElfFile::Pointer binary, const std::string& process_root);

@@ -54,13 +54,7 @@ bool apply(uint8_t code, ByteCursor& operands, ArmRuleBuilder& builder) {
   } else if (code == 0xb1) {
     builder.pop(operands.next<uint8_t>() & 15U);
   } else if (code == 0xb2) {
-    uint32_t words = 0;
-    for (unsigned shift = 0, more = 1; more != 0 && shift < 21; shift += 7) {
-      const uint32_t byte = operands.next<uint8_t>();
-      words |= (byte & 0x7f) << shift;
-      more = byte & 0x80;
-    }
-    builder.move(static_cast<int32_t>(0x204 + words * 4));
+    builder.move(static_cast<int32_t>(0x204 + operands.uleb128() % (1 << 21) * 4));
   } else if (code == 0xb3 || code == 0xc8 || code == 0xc9) {
     builder.move(((operands.next<uint8_t>() & 15) + 1) * 8 + (code == 0xb3 ? 4 : 0));
   } else if ((code & 0xf8) == 0xb8 || (code & 0xf8) == 0xd0) {

@@ -1,141 +1,148 @@
 #include "libimage/cfi_table.h"
 
-#include <dwarf.h>
-
-#include <cstdlib>
-#include <span>
-
-#include "libimage/cfi_excerpt.h"
-#include "libutil/bytes.h"
+#include <numeric>
 
 namespace opaline {
 namespace {
 
-constexpr int kPowerPcLink = 65;
-constexpr int kGeneralRegisters = 32;
-
-uint64_t unpacked_size(const ElfFile& file, const Section* section) {
-  if (section == nullptr) return 0;
-  if ((section->sh_flags & SHF_COMPRESSED) == 0) return section->sh_size;
-  const std::string start = file.read(section->sh_offset, sizeof(Elf64_Chdr));
-  ByteCursor header(start, file.byte_order());
-  header.take(file.is_64_bit() ? 8 : 4);
-  return std::max<uint64_t>(section->sh_size, file.is_64_bit() ? header.u64() : header.u32());
-}
-
-uint8_t slot_of(const Cpu& cpu, uint64_t number) {
-  if ((cpu.machine == EM_PPC || cpu.machine == EM_PPC64) && number == kPowerPcLink) return cpu.link;
-  return number < kGeneralRegisters ? static_cast<uint8_t>(number) : kNoSlot;
-}
-
-Location to_location(const Cpu& cpu, std::span<const Dwarf_Op> operations, bool load, UnwindRule& rule) {
-  if (operations.back().atom == DW_OP_stack_value) {
-    operations = operations.first(operations.size() - 1);
-    load = false;
-  }
-  if (operations.empty() || operations.size() > 32) return {};
-  const Dwarf_Op& first = operations.front();
-  if (operations.size() == 1 && first.atom == DW_OP_regx) return {slot_of(cpu, first.number)};
-  if (operations.size() == 1 && first.atom == DW_OP_bregx) {
-    return {slot_of(cpu, first.number), load, static_cast<int32_t>(first.number2)};
-  }
-  if (first.atom == DW_OP_call_frame_cfa) {
-    if (operations.size() == 1) return {Location::kCfa, load};
-    if (operations.size() == 2 && operations[1].atom == DW_OP_plus_uconst) {
-      return {Location::kCfa, load, static_cast<int32_t>(operations[1].number)};
-    }
-  }
-  const Location location{Location::kExpression, load, static_cast<int32_t>(rule.operations.size())};
-  for (const Dwarf_Op& operation : operations)
-    rule.operations.push_back({operation.atom, operation.number, operation.number2});
-  rule.operations.emplace_back();
-  return location;
-}
-
-std::optional<UnwindRule> to_rule(const Cpu& cpu, Dwarf_Frame* frame) {
-  bool is_signal = false;
-  const int return_column = dwarf_frame_info(frame, nullptr, nullptr, &is_signal);
-  UnwindRule rule{is_signal ? UnwindRule::Kind::kSignal : UnwindRule::Kind::kCall};
-  std::array<Dwarf_Op, 3> room{};
-  Dwarf_Op* operations = nullptr;
-  size_t count = 0;
-  if (dwarf_frame_cfa(frame, &operations, &count) != 0 || count == 0) return std::nullopt;
-  rule.cfa = to_location(cpu, {operations, count}, false, rule);
-
-  // With no operations, a null pointer means "same value", and any other "undefined".
-  if (dwarf_frame_register(frame, return_column, room.data(), &operations, &count) != 0) return std::nullopt;
-  if (count == 0 && operations != nullptr) return UnwindRule{UnwindRule::Kind::kOutermost};
-  rule.return_address = count == 0 ? Location{cpu.link} : to_location(cpu, {operations, count}, true, rule);
-
-  for (const uint8_t slot : cpu.slots) {
-    const int column = slot == cpu.link && slot >= kGeneralRegisters ? kPowerPcLink : slot;
-    if (slot == kNoSlot || slot == cpu.pc || slot == cpu.sp || (column == return_column && !is_signal))
-      continue;
-    if (dwarf_frame_register(frame, column, room.data(), &operations, &count) == 0 && count != 0) {
-      rule.saved.push_back({slot, to_location(cpu, {operations, count}, true, rule)});
-    }
-  }
-  // On PowerPC the caller's stack pointer is not the CFA of a signal frame.
-  if (is_signal && dwarf_frame_register(frame, cpu.sp, room.data(), &operations, &count) == 0 && count != 0) {
-    rule.saved.push_back({cpu.sp, to_location(cpu, {operations, count}, true, rule)});
-  }
-  rule.find_plain_reach();
-  return rule;
-}
+// Version 1 of `.eh_frame_hdr`, with 32-bit fields: where the table is, a count, and then sorted pairs of a
+// function and its entry, both counted from the index.
+constexpr std::string_view kIndexStart = "\x01\x1b\x03\x3b";
+constexpr size_t kIndexHeadSize = 12;
+constexpr size_t kPairSize = 8;
+constexpr size_t kPairsInAPage = 128;
 
 }  // namespace
 
-uint64_t CfiTable::size_in(const ElfFile& file, Source source) {
-  if (source == Source::kDebugFrame) return unpacked_size(file, file.section(".debug_frame"));
-  // Without section headers, libdw reads from the table to the end of the file.
-  if (file.sections().empty()) return file.program_header(PT_GNU_EH_FRAME) == nullptr ? 0 : file.size();
-  const auto size_of = [&](std::string_view name) {
-    return std::min(unpacked_size(file, file.section(name)), file.size());
-  };
-  return size_of(".eh_frame") + size_of(".eh_frame_hdr");
+CfiTable::CfiTable(const ElfFile& file, Source source, size_t memory_limit)
+    : file_(file),
+      section_(file.section(source == Source::kEhFrame ? ".eh_frame" : ".debug_frame")),
+      is_eh_frame_(source == Source::kEhFrame) {
+  if ((is_eh_frame_ && use_linker_index()) || section_ == nullptr) return;
+  const uint64_t begin = is_eh_frame_ ? section_->sh_addr : 0;
+  const auto size = (section_->sh_flags & SHF_COMPRESSED) != 0 ? unpack(memory_limit) : section_->sh_size;
+  if (size) build_index(begin, begin + *size, memory_limit);
 }
 
-CfiTable::CfiTable(const ElfFile& file, Source source) : elf_(file.new_handle()) {
-  if (!elf_) return;
-  if (source == Source::kEhFrame) {
-    load_eh_frame();
-  } else {
-    file.hide_sections(elf_.get(), [](std::string_view name) { return name != ".debug_frame"; });
-    dwarf_.reset(dwarf_begin_elf(elf_.get(), DWARF_C_READ, nullptr));
-    cfi_ = dwarf_getcfi(dwarf_.get());
+bool CfiTable::use_linker_index() {
+  const GElf_Phdr* const segment = file_.program_header(PT_GNU_EH_FRAME);
+  const std::string head = segment == nullptr ? "" : file_.read_address(segment->p_vaddr, kIndexHeadSize);
+  if (head.size() != kIndexHeadSize || !head.starts_with(kIndexStart)) return false;
+  index_address_ = segment->p_vaddr;
+  functions_ = load<uint32_t>(&head[8], file_.byte_order());
+  return true;
+}
+
+std::optional<uint64_t> CfiTable::unpack(size_t memory_limit) {
+  unpacker_ = file_.new_handle();
+  const std::string start = file_.read(section_->sh_offset, sizeof(Elf64_Chdr));
+  ByteCursor header(start, file_.byte_order());
+  header.take(file_.is_64_bit() ? 8 : 4);
+  is_over_limit_ =
+      std::max<uint64_t>(section_->sh_size, file_.is_64_bit() ? header.u64() : header.u32()) > memory_limit;
+  Elf_Scn* const section =
+      elf_getscn(unpacker_.get(), static_cast<size_t>(section_ - file_.sections().data()));
+  const Elf_Data* const data = is_over_limit_ || is_eh_frame_ || elf_compress(section, 0, 0) != 1
+                                   ? nullptr
+                                   : elf_getdata(section, nullptr);
+  if (data == nullptr || data->d_buf == nullptr) return std::nullopt;
+  unpacked_ = {static_cast<const char*>(data->d_buf), data->d_size};
+  return unpacked_.size();
+}
+
+void CfiTable::build_index(uint64_t begin, uint64_t end, size_t memory_limit) {
+  const size_t usual_read_ahead = std::exchange(read_ahead_, 32 << 10);
+  for (uint64_t position = begin; position < end && !is_over_limit_;) {
+    // The linker leaves the entries of discarded functions at address 0.
+    if (const auto function = function_at(position); function && function->start != 0 && function->size != 0)
+      own_index_.push_back({function->start, position});
+    const auto entry = entry_at(position);
+    if (!entry || entry->end < position) break;
+    position = entry->end;
+    is_over_limit_ = memory() > memory_limit;
   }
-  if (!file.is_unchanged()) cfi_ = nullptr;
+  if (is_over_limit_) own_index_.clear();
+  own_index_.shrink_to_fit();
+  std::ranges::sort(own_index_, {}, &IndexEntry::start);
+  functions_ = own_index_.size();
+  read_ahead_ = usual_read_ahead;
+  std::string().swap(buffer_);
 }
 
-void CfiTable::load_eh_frame() {
-  owned_cfi_.reset(dwarf_getcfi_elf(elf_.get()));
-  cfi_ = owned_cfi_.get();
-}
-
-std::optional<CfiTable::Row> CfiTable::row_in_file(const ElfFile& file, const Cpu& cpu, uint64_t address) {
-  std::string excerpt = cfi_excerpt(file, address);
-  if (excerpt.empty() || !file.is_unchanged()) return std::nullopt;
-  CfiTable table(ElfHandle(elf_memory(excerpt.data(), excerpt.size()), elf_end));
-  table.load_eh_frame();
-  return table.row_at(cpu, address);
-}
-
-std::optional<CfiTable::Row> CfiTable::row_at(const Cpu& cpu, uint64_t address) const {
-  Dwarf_Addr start = 0;
-  Dwarf_Addr end = 0;
-  const auto frame_at = [&](uint64_t place) {
-    Dwarf_Frame* frame = nullptr;
-    if (cfi_ != nullptr && dwarf_cfi_addrframe(cfi_, place, &frame) == 0)
-      dwarf_frame_info(frame, &start, &end, nullptr);
-    return std::unique_ptr<Dwarf_Frame, void (*)(void*)>(frame, std::free);
+CfiTable::IndexEntry CfiTable::index_entry(size_t number) {
+  if (!own_index_.empty()) return own_index_[number];
+  std::string& page = index_pages_[number / kPairsInAPage];
+  if (page.empty()) {
+    const uint64_t first = number - number % kPairsInAPage;
+    page = file_.read_address(index_address_ + kIndexHeadSize + first * kPairSize, kPairsInAPage * kPairSize);
+    page.resize(kPairsInAPage * kPairSize);
+  }
+  const auto field = [&](size_t at) {
+    const auto distance = load<int32_t>(&page[number % kPairsInAPage * kPairSize + at], file_.byte_order());
+    const uint64_t address = index_address_ + static_cast<uint64_t>(int64_t{distance});
+    return file_.is_64_bit() ? address : static_cast<uint32_t>(address);
   };
-  const auto frame = frame_at(address);
-  auto rule = frame ? to_rule(cpu, frame.get()) : std::nullopt;
-  if (!rule) return std::nullopt;
-  Row row{std::move(*rule), address - start, end - address};
-  // After DW_CFA_restore_state, libdw can give the start of the row that was remembered.
-  if (!frame_at(start) || end != address + row.after) row.before = 0;
-  return row;
+  return {field(0), field(4)};
+}
+
+std::string_view CfiTable::read(uint64_t position, size_t size) {
+  if (!unpacked_.empty()) return unpacked_.substr(std::min<uint64_t>(position, unpacked_.size()), size);
+  if (const uint64_t at = position - buffer_position_; at > buffer_.size() || buffer_.size() - at < size) {
+    const size_t wanted = std::max(size, read_ahead_);
+    buffer_ = is_eh_frame_ ? file_.read_address(position, wanted)
+                           : file_.read(section_->sh_offset + position, wanted);
+    buffer_position_ = position;
+  }
+  return std::string_view(buffer_).substr(static_cast<size_t>(position - buffer_position_), size);
+}
+
+std::optional<CfiTable::Entry> CfiTable::entry_at(uint64_t position) {
+  constexpr uint64_t kLargestEntry = 1 << 20;
+  ByteCursor head(read(position, 12), file_.byte_order());
+  uint64_t length = head.u32();
+  const bool is_wide = length == UINT32_MAX;
+  if (is_wide) length = head.u64();
+  const uint64_t id_position = position + (is_wide ? 12 : 4);
+  if (head.overran() || length > kLargestEntry) return std::nullopt;
+  Entry entry{ByteCursor(read(id_position, static_cast<size_t>(length)), file_.byte_order()),
+              id_position + length};
+  if (length == 0 || entry.body.rest().size() != length) return std::nullopt;
+  const uint64_t id = is_wide && !is_eh_frame_ ? entry.body.u64() : entry.body.u32();
+  if (is_eh_frame_ ? id != 0 : id != (is_wide ? UINT64_MAX : UINT32_MAX))
+    entry.common = is_eh_frame_ ? id_position - id : id;
+  return entry;
+}
+
+std::optional<CfiFunction> CfiTable::function_at(uint64_t position) {
+  constexpr size_t kMostCommons = 64;  // `.debug_frame` has one for each source file
+  auto entry = entry_at(position);
+  if (!entry || !entry->common) return std::nullopt;
+  const uint64_t common_position = *entry->common;
+  if (!commons_.contains(common_position)) {
+    if (commons_.size() == kMostCommons) commons_.clear();
+    const auto shared = entry_at(common_position);
+    commons_[common_position] =
+        shared && !shared->common ? CfiCommon::parse(shared->body, file_.is_64_bit() ? 8 : 4) : std::nullopt;
+    entry = entry_at(position);
+  }
+  const std::optional<CfiCommon>& common = commons_[common_position];
+  return entry && common ? CfiFunction::parse(*common, entry->body, entry->end) : std::nullopt;
+}
+
+std::optional<CfiRow> CfiTable::row_at(const Cpu& cpu, uint64_t address) {
+  size_t low = 0;
+  for (size_t high = functions_; low < high;) {
+    const size_t middle = std::midpoint(low, high);
+    index_entry(middle).start <= address ? low = middle + 1 : high = middle;
+  }
+  const auto function = low == 0 ? std::nullopt : function_at(index_entry(low - 1).position);
+  auto row = function ? find_row(cpu, *function, address) : std::nullopt;
+  return row && file_.is_unchanged() ? std::move(row) : std::nullopt;
+}
+
+size_t CfiTable::memory() const {
+  return own_index_.capacity() * sizeof(IndexEntry) +
+         index_pages_.size() * (kPairsInAPage * kPairSize + 128) + unpacked_.size() + buffer_.capacity();
 }
 
 }  // namespace opaline

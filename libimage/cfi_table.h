@@ -1,44 +1,60 @@
 #pragma once
 
-#include <elfutils/libdw.h>
-
-#include <memory>
-#include <optional>
-
+#include "libimage/cfi_program.h"
 #include "libimage/elf_file.h"
-#include "libimage/unwind_rule.h"
+#include "libutil/interner.h"
 
 namespace opaline {
 
-// `.eh_frame` or `.debug_frame`, read through libdw. It holds the whole table in memory.
+// Finds the entries of `.eh_frame` or `.debug_frame`. A browser's table has many megabytes, so each entry is
+// read from the file when it is needed. Only a compressed table is held whole.
 class CfiTable {
  public:
   enum class Source : uint8_t { kEhFrame, kDebugFrame };
 
-  // The memory that the table would take; 0 if the file has none.
-  static uint64_t size_in(const ElfFile& file, Source source);
+  // `file` must outlive the table. One that needs more than `memory_limit` has no entries.
+  CfiTable(const ElfFile& file, Source source, size_t memory_limit);
 
-  // `file` must outlive the table.
-  CfiTable(const ElfFile& file, Source source);
+  std::optional<CfiRow> row_at(const Cpu& cpu, uint64_t address);
 
-  struct Row {
-    UnwindRule rule;
-    // The rule holds at least this far before the address, and for this many bytes from it on.
-    uint64_t before = 0;
-    uint64_t after = 1;
-  };
-  [[nodiscard]] std::optional<Row> row_at(const Cpu& cpu, uint64_t address) const;
-  // The same for `.eh_frame`, with no table in memory but far more slowly. `file` must have an index.
-  static std::optional<Row> row_in_file(const ElfFile& file, const Cpu& cpu, uint64_t address);
+  [[nodiscard]] bool is_over_limit() const { return is_over_limit_; }
+  [[nodiscard]] size_t memory() const;
 
  private:
-  explicit CfiTable(ElfHandle elf) : elf_(std::move(elf)) {}
-  void load_eh_frame();
+  // A position is an address for `.eh_frame`, and an offset in `.debug_frame`.
+  struct Entry {
+    ByteCursor body;  // lasts until the next read
+    uint64_t end = 0;
+    std::optional<uint64_t> common;  // the position of a function's CIE
+  };
 
-  ElfHandle elf_;
-  std::unique_ptr<Dwarf, int (*)(Dwarf*)> dwarf_{nullptr, dwarf_end};
-  std::unique_ptr<Dwarf_CFI, int (*)(Dwarf_CFI*)> owned_cfi_{nullptr, dwarf_cfi_end};
-  Dwarf_CFI* cfi_ = nullptr;
+  struct IndexEntry {
+    uint64_t start;
+    uint64_t position;
+  };
+
+  bool use_linker_index();
+  std::optional<uint64_t> unpack(size_t memory_limit);
+  void build_index(uint64_t begin, uint64_t end, size_t memory_limit);
+  IndexEntry index_entry(size_t number);
+  std::string_view read(uint64_t position, size_t size);
+  std::optional<Entry> entry_at(uint64_t position);
+  std::optional<CfiFunction> function_at(uint64_t position);
+
+  const ElfFile& file_;
+  const Section* section_;
+  bool is_eh_frame_;
+  bool is_over_limit_ = false;
+  size_t functions_ = 0;
+  std::vector<IndexEntry> own_index_;  // where the linker wrote none
+  uint64_t index_address_ = 0;
+  HashMap<size_t, std::string> index_pages_;
+  HashMap<uint64_t, std::optional<CfiCommon>> commons_;
+  ElfHandle unpacker_{nullptr, elf_end};
+  std::string_view unpacked_;
+  std::string buffer_;
+  uint64_t buffer_position_ = 0;
+  size_t read_ahead_ = 256;
 };
 
 }  // namespace opaline

@@ -7,6 +7,7 @@
 
 #include "libutil/bytes.h"
 #include "libutil/clock.h"
+#include "libutil/interner.h"
 #include "libutil/text.h"
 
 namespace opaline {
@@ -14,6 +15,10 @@ namespace {
 
 constexpr size_t kChunk = 64 << 10;
 constexpr uint64_t kMostCodeToHash = uint64_t{1} << 30;
+
+uint32_t change_of(const struct stat& status) {
+  return static_cast<uint32_t>(hash_of(static_cast<uint64_t>(to_nanoseconds(status.st_ctim))));
+}
 
 uint64_t align_up(uint64_t value, uint64_t alignment) {
   return alignment <= 1 ? value : (value + alignment - 1) / alignment * alignment;
@@ -49,7 +54,7 @@ ElfFile::Pointer ElfFile::adopt(UniqueFd fd, std::string path) {
   file->path_ = std::move(path);
   file->fd_ = std::move(fd);
   file->size_ = static_cast<uint64_t>(status.st_size);
-  file->change_time_ = to_nanoseconds(status.st_ctim);
+  file->checked_change_ = change_of(status);
   return file->load() ? file : nullptr;
 }
 
@@ -65,15 +70,6 @@ ElfHandle ElfFile::new_handle(Elf_Cmd command) const {
   static const unsigned version = elf_version(EV_CURRENT);
   if (version == EV_NONE || !has_modest_headers()) return {nullptr, elf_end};
   return {fd_ ? elf_begin(fd_.get(), command, nullptr) : elf_memory(bytes_.data(), bytes_.size()), elf_end};
-}
-
-void ElfFile::hide_sections(Elf* elf, bool (*is_hidden)(std::string_view)) const {
-  for (size_t i = 0; i < sections_.size(); ++i) {
-    if (i == header_.e_shstrndx || !is_hidden(sections_[i].name)) continue;
-    GElf_Shdr header = sections_[i];
-    header.sh_type = SHT_NOBITS;
-    gelf_update_shdr(elf_getscn(elf, i), &header);
-  }
 }
 
 // libelf allocates for every header at once, and the extended form can claim millions of them.
@@ -167,9 +163,11 @@ bool ElfFile::is_unchanged() const {
   struct stat status {};
   if (!fd_) return true;
   if (fstat(fd_.get(), &status) != 0 || static_cast<uint64_t>(status.st_size) != size_) return false;
+  if (change_of(status) == checked_change_) return true;
   // Renaming and deleting move the change time too.
-  return to_nanoseconds(status.st_ctim) == change_time_ ||
-         (find_identity() == identity_ && find_names_hash() == names_hash_);
+  if (find_identity() != identity_ || find_names_hash() != names_hash_) return false;
+  checked_change_ = change_of(status);
+  return true;
 }
 
 const Section* ElfFile::section(std::string_view name) const {

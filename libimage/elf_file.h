@@ -2,6 +2,7 @@
 
 #include <gelf.h>
 
+#include <atomic>
 #include <bit>
 #include <memory>
 #include <optional>
@@ -69,8 +70,6 @@ class ElfFile {
 
   // A libelf descriptor of the caller's own, which must not outlive this object.
   [[nodiscard]] ElfHandle new_handle(Elf_Cmd command = ELF_C_READ) const;
-  // In such a descriptor. libdw would read and decompress every debug section that it is shown.
-  void hide_sections(Elf* elf, bool (*is_hidden)(std::string_view name)) const;
 
  private:
   bool load();
@@ -83,7 +82,8 @@ class ElfFile {
   UniqueFd fd_;
   mutable std::string bytes_;  // instead of `fd_`; libelf wants them writable
   uint64_t size_ = 0;
-  int64_t change_time_ = 0;
+  mutable std::atomic<uint32_t> checked_change_ =
+      0;  // a hash of the change time at which it was last found the same
   GElf_Ehdr header_{};
   std::vector<GElf_Phdr> program_headers_;
   std::vector<Section> sections_;

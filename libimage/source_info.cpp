@@ -31,6 +31,19 @@ std::string absolute_source(Dwarf_Die* unit, const char* file) {
   return sformat("{}/{}", directory, file);
 }
 
+// libdw decompresses every debug section that it is shown.
+void hide_unused_sections(const ElfFile& file, Elf* elf) {
+  for (size_t i = 0; i < file.sections().size(); ++i) {
+    const std::string& name = file.sections()[i].name;
+    if (!name.starts_with(".debug_loc") && !name.starts_with(".debug_mac") &&
+        !name.starts_with(".debug_pub") && name != ".debug_frame")
+      continue;
+    GElf_Shdr header = file.sections()[i];
+    header.sh_type = SHT_NOBITS;
+    gelf_update_shdr(elf_getscn(elf, i), &header);
+  }
+}
+
 // Finds the inlined calls at many addresses in one walk over a unit.
 class InlineWalk {
  public:
@@ -116,10 +129,7 @@ SourceInfo::SourceInfo(const ImageFiles& files, std::span<const std::string> roo
   } else {
     // Mapped, since reading hundreds of megabytes would take longer than the whole report.
     elf_ = files.debug->new_handle(ELF_C_READ_MMAP);
-    files.debug->hide_sections(elf_.get(), [](std::string_view name) {
-      return name.starts_with(".debug_loc") || name.starts_with(".debug_mac") ||
-             name.starts_with(".debug_pub") || name == ".debug_frame";
-    });
+    hide_unused_sections(*files.debug, elf_.get());
     owned_dwarf_.reset(elf_ ? dwarf_begin_elf(elf_.get(), DWARF_C_READ, nullptr) : nullptr);
     dwarf_ = owned_dwarf_.get();
   }

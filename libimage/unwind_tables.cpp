@@ -2,7 +2,6 @@
 
 #include "libimage/arm_exidx.h"
 #include "libimage/arm_leaf.h"
-#include "libimage/cfi_excerpt.h"
 #include "libimage/plt.h"
 
 #include <cstring>
@@ -50,44 +49,22 @@ bool is_signal_return(const Cpu& cpu, const CodeWindow& window, CodePosition pos
   return window.code.find(expected, window.position - before) <= window.position;
 }
 
-// libdw adds an index of what it has parsed.
-size_t memory_for(uint64_t table_size) { return static_cast<size_t>(table_size + table_size / 4); }
-
 }  // namespace
 
-UnwindTables::UnwindTables(const ImageFiles& files, uint64_t size_limit, std::function<bool(size_t)> has_room)
+UnwindTables::UnwindTables(const ImageFiles& files, size_t memory_limit)
     : files_(files),
       binary_(*files.binary),
       cpu_(find_cpu(binary_.header().e_machine)),
-      size_limit_(size_limit),
-      has_room_(std::move(has_room)),
-      has_index_(has_cfi_index(binary_)) {
+      memory_limit_(memory_limit) {
   rule_ids_.max_load_factor(0.75F);
 }
 
-bool UnwindTables::should_load(uint64_t size) {
-  constexpr uint64_t kBytesInTheTimeOfAnEntry = 32 << 10;
-  if (++entries_read_ <= size / kBytesInTheTimeOfAnEntry) return false;
-  entries_read_ = 0;
-  return size <= size_limit_ && (!has_room_ || has_room_(memory_for(size)));
-}
-
-std::optional<CfiTable::Row> UnwindTables::from_cfi(uint64_t address) {
+std::optional<CfiRow> UnwindTables::from_cfi(uint64_t address) {
   for (const auto source : {CfiTable::Source::kEhFrame, CfiTable::Source::kDebugFrame}) {
     const bool in_binary = source == CfiTable::Source::kEhFrame;
-    const ElfFile& file = in_binary ? binary_ : *files_.debug;
     auto& table = tables_[static_cast<size_t>(source)];
-    if (!table) {
-      const uint64_t size = CfiTable::size_in(file, source);
-      if (in_binary && has_index_ && !should_load(size)) {
-        if (auto row = CfiTable::row_in_file(file, *cpu_, address)) return row;
-        continue;
-      }
-      is_over_limit_ |= size > size_limit_;
-      if (size == 0 || size > size_limit_) continue;
-      table.emplace(file, source);
-      table_memory_ += memory_for(size);
-    }
+    if (!table) table.emplace(in_binary ? binary_ : *files_.debug, source, memory_limit_);
+    is_over_limit_ |= table->is_over_limit();
     if (auto row = table->row_at(*cpu_, address + (in_binary ? 0 : files_.debug_bias))) return row;
   }
   return std::nullopt;
@@ -133,7 +110,7 @@ uint32_t UnwindTables::rule_id(uint64_t offset, CodePosition position) {
   constexpr uint64_t kStretch = 512;
   const auto address = address_of(files_.segments, offset);
   if (!address || cpu_ == nullptr) return rules_.intern({});
-  // One row mostly covers a function's whole body, and libdw takes 2 microseconds to find it.
+  // One row mostly covers a function's whole body, and finding it takes a read of the file.
   KnownRow& known = rows_[*address / kStretch];
   if (*address - known.start < known.size) return known.rule;
 
@@ -154,13 +131,14 @@ uint32_t UnwindTables::rule_id(uint64_t offset, CodePosition position) {
 }
 
 size_t UnwindTables::memory() const {
-  return table_memory_ + rule_ids_.bucket_count() * 12 + rows_.bucket_count() * 32 + rules_.memory() +
+  size_t tables = 0;
+  for (const auto& table : tables_) tables += table ? table->memory() : 0;
+  return tables + rule_ids_.bucket_count() * 12 + rows_.bucket_count() * 32 + rules_.memory() +
          size_t{rules_.size()} * 96;
 }
 
 void UnwindTables::unload() {
   for (auto& table : tables_) table.reset();
-  table_memory_ = 0;
 }
 
 }  // namespace opaline

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 
 #include "libimage/cfi_table.h"
@@ -28,9 +27,9 @@ struct CodeWindow {
 // Use from one thread.
 class UnwindTables {
  public:
-  // `files` must have a binary, and outlive this object. Tables larger than `size_limit` are not loaded.
-  // One with an index is read entry by entry, until loading it would pay and `has_room` allows its size.
-  UnwindTables(const ImageFiles& files, uint64_t size_limit, std::function<bool(size_t)> has_room = {});
+  // `files` must have a binary, and outlive this object. A table that needs more than `memory_limit` is not
+  // used.
+  UnwindTables(const ImageFiles& files, size_t memory_limit);
 
   // Null for a CPU that the unwinder does not know.
   [[nodiscard]] const Cpu* cpu() const { return cpu_; }
@@ -57,8 +56,7 @@ class UnwindTables {
   };
 
   uint32_t rule_id(uint64_t offset, CodePosition position);
-  bool should_load(uint64_t size);
-  std::optional<CfiTable::Row> from_cfi(uint64_t address);
+  std::optional<CfiRow> from_cfi(uint64_t address);
   [[nodiscard]] std::optional<UnwindRule> from_arm_code(uint64_t address, CodePosition position,
                                                         const CodeWindow& window) const;
   [[nodiscard]] UnwindRule without_tables(uint64_t address, CodePosition position,
@@ -67,13 +65,9 @@ class UnwindTables {
   const ImageFiles& files_;
   const ElfFile& binary_;
   const Cpu* cpu_;
-  uint64_t size_limit_;
-  std::function<bool(size_t)> has_room_;
-  bool has_index_;
-  uint64_t entries_read_ = 0;
+  size_t memory_limit_;
   bool is_over_limit_ = false;
   std::array<std::optional<CfiTable>, 2> tables_;  // by source
-  size_t table_memory_ = 0;
   HashMap<uint32_t, uint32_t> rule_ids_;
   HashMap<uint64_t, KnownRow> rows_;  // the latest in each stretch of code
   Interner<UnwindRule> rules_;

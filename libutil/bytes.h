@@ -51,12 +51,27 @@ class ByteCursor {
   uint32_t u32() { return next<uint32_t>(); }
   uint64_t u64() { return next<uint64_t>(); }
 
+  uint64_t uleb128() { return leb128(false); }
+  // In two's complement.
+  uint64_t sleb128() { return leb128(true); }
+
   // The text up to the next NUL, which stays unread.
   [[nodiscard]] std::string_view c_string() const { return rest_.substr(0, rest_.find('\0')); }
   [[nodiscard]] std::string_view rest() const { return rest_; }
+  [[nodiscard]] std::endian order() const { return order_; }
   [[nodiscard]] bool overran() const { return overran_; }
 
  private:
+  uint64_t leb128(bool is_signed) {
+    uint64_t value = 0;
+    for (unsigned shift = 0; shift < 64; shift += 7) {
+      const uint64_t byte = next<uint8_t>();
+      value |= (byte & 0x7f) << shift;
+      if (byte < 0x80) return is_signed && byte >= 0x40 ? value | ~uint64_t{0x7f} << shift : value;
+    }
+    return value;
+  }
+
   std::string_view rest_;
   std::endian order_;
   bool overran_ = false;

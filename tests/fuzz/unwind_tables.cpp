@@ -16,8 +16,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   for (uint64_t i = 0; i < 48; ++i)
     offsets.push_back(code.offset % (1 << 20) + code.size % (1 << 20) * i / 96 * 2);
   std::ignore = files.functions_at(offsets);
-  // Without room for a table, it is read entry by entry.
-  for (const uint64_t room : {0, 1 << 20}) {
+  for (const size_t room : {256, 1 << 20}) {
     UnwindTables tables(files, room);
     for (size_t i = 0; i < offsets.size() && tables.cpu() != nullptr; ++i) {
       Registers registers;

@@ -1,10 +1,11 @@
+#include <dwarf.h>
+#include <elfutils/libdw.h>
 #include <gtest/gtest.h>
 
 #include <filesystem>
 
 #include "libimage/arm_exidx.h"
 #include "libimage/arm_leaf.h"
-#include "libimage/cfi_excerpt.h"
 #include "libimage/unwind_tables.h"
 #include "libutil/bytes.h"
 #include "tests/unit/samples.h"
@@ -85,34 +86,75 @@ TEST(Step, TellsWhyItStops) {
   EXPECT_EQ(outcome({UnwindRule::Kind::kCall, {cpu.sp}, {cpu.sp, true}}, "12345678"), StepResult::kBadFrame);
 }
 
+// The rule's two plain forms: a register plus an offset, and the word at the CFA plus an offset.
+void expect_same_rule(const UnwindRule& rule, Dwarf_Frame* frame) {
+  Dwarf_Op* operations = nullptr;
+  size_t count = 0;
+  ASSERT_EQ(dwarf_frame_cfa(frame, &operations, &count), 0);
+  if (rule.cfa.base != Location::kExpression) {
+    EXPECT_EQ(rule.cfa, (Location{static_cast<uint8_t>(operations->number), false,
+                                  static_cast<int32_t>(operations->number2)}));
+  }
+  std::array<Dwarf_Op, 3> room{};
+  const int return_column = dwarf_frame_info(frame, nullptr, nullptr, nullptr);
+  for (int column = 0; column < 16 && rule.kind == UnwindRule::Kind::kCall; ++column) {
+    const auto saved = std::ranges::find(rule.saved, column, &SavedRegister::slot);
+    const Location ours = column == return_column     ? rule.return_address
+                          : saved == rule.saved.end() ? Location()
+                                                      : saved->location;
+    dwarf_frame_register(frame, column, room.data(), &operations, &count);
+    if (count == 2 && operations[1].atom == DW_OP_plus_uconst) {
+      EXPECT_EQ(ours, (Location{Location::kCfa, true, static_cast<int32_t>(operations[1].number)}));
+    }
+    EXPECT_TRUE(count != 0 || saved == rule.saved.end());
+  }
+}
+
 // Returns how many of the addresses that it tried have a rule.
-int compare_entries_with_whole_table(const std::string& path) {
+int compare_with_libdw(const std::string& path) {
   const auto file = ElfFile::open(path);
   const Cpu* const cpu = file ? find_cpu(file->header().e_machine) : nullptr;
-  if (cpu == nullptr || !has_cfi_index(*file)) return 0;
-  const CfiTable whole(*file, CfiTable::Source::kEhFrame);
+  if (cpu == nullptr) return 0;
+  CfiTable table(*file, CfiTable::Source::kEhFrame, 0);
+  const ElfHandle elf = file->new_handle();
+  const std::unique_ptr<Dwarf_CFI, int (*)(Dwarf_CFI*)> reference(dwarf_getcfi_elf(elf.get()), dwarf_cfi_end);
   const CodeSegment& code = file->code_segments().front();
   Random random(6);
   int found = 0;
   for (int i = 0; i < 3000; ++i) {
     const uint64_t address = code.address - 100 + random() % (code.size + 200);
-    const auto expected = whole.row_at(*cpu, address);
-    const auto row = CfiTable::row_in_file(*file, *cpu, address);
-    EXPECT_EQ(row.has_value(), expected.has_value()) << path << " " << address;
-    if (!row || !expected) continue;
-    EXPECT_TRUE(row->rule == expected->rule && row->before == expected->before &&
-                row->after == expected->after)
-        << path;
+    SCOPED_TRACE(sformat("{} {:x}", path, address));
+    Dwarf_Frame* frame = nullptr;
+    dwarf_cfi_addrframe(reference.get(), address, &frame);
+    const std::unique_ptr<Dwarf_Frame, void (*)(void*)> owner(frame, std::free);
+    const auto row = table.row_at(*cpu, address);
+    EXPECT_EQ(row.has_value(), frame != nullptr);
+    if (!row || frame == nullptr || row->rule.kind == UnwindRule::Kind::kOutermost) continue;
+    expect_same_rule(row->rule, frame);
+    for (const uint64_t edge : {address - row->before, address + row->after - 1})
+      EXPECT_TRUE(table.row_at(*cpu, edge).value_or(CfiRow()).rule == row->rule);
     ++found;
   }
   return found;
 }
 
-TEST(Tables, AnEntryAloneGivesTheRuleOfTheWholeTable) {
-  EXPECT_GT(compare_entries_with_whole_table("/proc/self/exe"), 1000);
+TEST(Tables, AgreeWithLibdw) {
+  EXPECT_GT(compare_with_libdw("/proc/self/exe"), 1000);
   // Other word sizes and byte orders, where cross compilers are installed.
   for (const auto& folder : std::filesystem::directory_iterator("/usr"))
-    compare_entries_with_whole_table(folder.path() / "lib/libc.so.6");
+    compare_with_libdw(folder.path() / "lib/libc.so.6");
+}
+
+TEST(Tables, HugeRegisterNumbersAndEndlessRememberingTakeNoMemory) {
+  const CfiCommon common{
+      .data_factor = static_cast<uint64_t>(-8), .return_column = 16, .instructions = "\x0c\x07\x08\x90\x01"};
+  const auto row_of = [&](std::string_view instructions) {
+    return find_row(*find_cpu(EM_X86_64), {&common, 100, 10, ByteCursor(instructions)}, 100);
+  };
+  // DW_CFA_offset_extended, for the register 2 to the power of 28.
+  EXPECT_EQ(row_of("\x05\x80\x80\x80\x80\x01\x02").value_or(CfiRow()).rule.return_address,
+            (Location{Location::kCfa, true, -8}));
+  EXPECT_FALSE(row_of(std::string(1 << 20, DW_CFA_remember_state)));
 }
 
 TEST(Step, TheQuickWayAgreesWithTheGeneralOneOnRealRules) {
