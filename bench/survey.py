@@ -1,7 +1,7 @@
 """Times every report on sessions of large programs, beside perf where it does the same job.
 
 All the recorders watch the same run. A cell has Opaline's milliseconds and megabytes, and how many times
-longer perf takes; perf is stopped at 20 times.
+longer perf takes; perf is stopped at 10 times.
 """
 import argparse
 import csv
@@ -17,7 +17,7 @@ from pathlib import Path
 from compare import HERE, print_row, print_titles
 
 PROGRAMS = ["jvm", "database", "browser", "build"]
-MOST_TIMES = 20
+MOST_TIMES = 10
 FLAT, STACKS = "opreport --session-dir=flat", "opreport --session-dir=stacks"
 PERF_FLAT = "perf report --stdio -i flat.data"
 PERF_STACKS = "perf report --stdio --no-inline -i stacks.data"
@@ -79,11 +79,11 @@ def choose_function() -> int:
     return sum(int(row["samples"]) for row in rows)
 
 
-def cost(command: str, limit: float) -> tuple[float, float]:
-    """The least seconds of up to five runs, and megabytes. Raises ChildProcessError if the command fails."""
+def cost(command: str, limit: float, runs: int = 5) -> tuple[float, float]:
+    """The least seconds of a few runs, and megabytes. Raises ChildProcessError if the command fails."""
     argv = ["timeout", "-s", "KILL", f"{limit}", *shlex.split(os.path.expandvars(command))]
     times: list[float] = []
-    while len(times) < 5 and sum(times) < 0.5:
+    while len(times) < runs and sum(times) < 0.5:
         subprocess.run(["rm", "-rf", "out"], check=True)
         start = time.perf_counter()
         ended = subprocess.run(
@@ -98,6 +98,7 @@ def cost(command: str, limit: float) -> tuple[float, float]:
 def measure(ours: str, theirs: str) -> str:
     text = "fails"
     with suppress(ChildProcessError):
+        cost(ours, 600, runs=1)  # so that neither tool waits for the disk
         seconds, peak = cost(ours, 600)
         text = f"{1000 * seconds:.0f} ms, {peak:.0f} MB"
         if theirs:

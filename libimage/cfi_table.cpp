@@ -11,6 +11,7 @@ constexpr std::string_view kIndexStart = "\x01\x1b\x03\x3b";
 constexpr size_t kIndexHeadSize = 12;
 constexpr size_t kPairSize = 8;
 constexpr size_t kPairsInAPage = 128;
+constexpr size_t kMostKept = 2 << 20;
 
 }  // namespace
 
@@ -92,6 +93,7 @@ std::string_view CfiTable::read(uint64_t position, size_t size) {
     buffer_ = is_eh_frame_ ? file_.read_address(position, wanted)
                            : file_.read(section_->sh_offset + position, wanted);
     buffer_position_ = position;
+    has_read_ = true;
   }
   return std::string_view(buffer_).substr(static_cast<size_t>(position - buffer_position_), size);
 }
@@ -135,14 +137,29 @@ std::optional<CfiRow> CfiTable::row_at(const Cpu& cpu, uint64_t address) {
     const size_t middle = std::midpoint(low, high);
     index_entry(middle).start <= address ? low = middle + 1 : high = middle;
   }
-  const auto function = low == 0 ? std::nullopt : function_at(index_entry(low - 1).position);
-  auto row = function ? find_row(cpu, *function, address) : std::nullopt;
-  return row && file_.is_unchanged() ? std::move(row) : std::nullopt;
+  if (low == 0) return std::nullopt;
+  const uint64_t position = index_entry(low - 1).position;
+  const auto place = places_.find(static_cast<uint32_t>(low));
+  if (place != places_.end()) {
+    buffer_.assign(kept_, place->second.first, place->second.second);
+    buffer_position_ = position;
+  }
+  const auto function = function_at(position);
+  if (!function || (has_read_ && !file_.is_unchanged())) return std::nullopt;
+  has_read_ = false;
+  auto row = find_row(cpu, *function, address);
+  if (place == places_.end() && unpacked_.empty() && kept_.size() < kMostKept) {
+    const std::string_view bytes = read(position, static_cast<size_t>(function->entry_end - position));
+    places_[static_cast<uint32_t>(low)] = {kept_.size(), bytes.size()};
+    kept_ += bytes;
+  }
+  return row;
 }
 
 size_t CfiTable::memory() const {
   return own_index_.capacity() * sizeof(IndexEntry) +
-         index_pages_.size() * (kPairsInAPage * kPairSize + 128) + unpacked_.size() + buffer_.capacity();
+         index_pages_.size() * (kPairsInAPage * kPairSize + 128) + unpacked_.size() + buffer_.capacity() +
+         kept_.size() + places_.bucket_count() * 16;
 }
 
 }  // namespace opaline

@@ -52,6 +52,11 @@ class CfiTable {
   HashMap<uint64_t, std::optional<CfiCommon>> commons_;
   ElfHandle unpacker_{nullptr, elf_end};
   std::string_view unpacked_;
+  // By number in the index, where in `kept_` the entries are that were used. Most functions are asked about
+  // again.
+  HashMap<uint32_t, std::pair<uint32_t, uint32_t>> places_;
+  std::string kept_;
+  bool has_read_ = false;  // since the file was last checked
   std::string buffer_;
   uint64_t buffer_position_ = 0;
   size_t read_ahead_ = 256;

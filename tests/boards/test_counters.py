@@ -33,7 +33,7 @@ def test_cpu_cycles_through_libpfm4_and_multiplexing(programs, arch, model):
         ocount --json -f crowded -e task-clock$(for i in $(seq 12); do printf ,cycles; done) shares 1000
     """
     )
-    assert share(symbols("--root=sysroot"), "sixty") == pytest.approx(60, abs=8)
+    assert share(symbols("--root=sysroot", "lib-image:shares"), "sixty") == pytest.approx(60, abs=8)
     assert {"name": "CPU_CYCLES", "source": model}.items() <= next(
         one for one in result("list")["events"] if one["name"] == "CPU_CYCLES"
     ).items()
