@@ -17,6 +17,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 COMPILE = ["g++", "-O2", "-c", str(HERE / "workloads/regex.cpp"), "-o", "/dev/null"]
 WORKLOADS = {"Python": [sys.executable, str(HERE / "workloads/json_round_trips.py")], "g++": COMPILE}
+MODES = ["flat", "fp", "unwind", "flat system-wide", "fp system-wide"]
 # Each cost, the perf that it is compared with, its unit, and the factor that gives that unit.
 COSTS = [
     ("collector_cpu_s", "perf -z", "ms", 1000),
@@ -41,12 +42,12 @@ def cell(ours: float, theirs: float, unit: str) -> str:
     return f"{ours:.{digits}f} / {theirs:.0f} {unit} ({theirs / max(ours, 0.1):.1f}x)"
 
 
-def compare_recording(runs: int, workloads: dict[str, list[str]]) -> None:
+def compare_recording(runs: int, workloads: dict[str, list[str]], modes: list[str]) -> None:
     print_titles(
         "Opaline / perf", "Collector CPU", "Wall time added", "Peak memory", "Disk", "Report", "Samples", "Whole stacks"
     )
     for name, command in workloads.items():
-        for mode, scope in [("flat", ""), ("fp", ""), ("unwind", ""), ("flat", "system-wide"), ("fp", "system-wide")]:
+        for mode, _, scope in (one.partition(" ") for one in modes):
             argv = [sys.executable, str(HERE / "versus.py"), "--json", f"--runs={runs}", f"--mode={mode}"]
             table = json.loads(subprocess.check_output([*argv, *([f"--{scope}"] if scope else []), "--", *command]))
             ours, perf = table["opaline"], table["perf"]
@@ -108,12 +109,14 @@ def compare_reading(runs: int, large: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=["record", "read"])
+    parser.add_argument("--mode", action="append", choices=MODES, help="for `record`; all by default")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("command", nargs="*", help="a workload of your own; for `read`, one with much DWARF")
     options = parser.parse_args()
     os.environ["DEBUGINFOD_URLS"] = ""
     if options.only != "read":
-        compare_recording(options.runs, {options.command[0]: options.command} if options.command else WORKLOADS)
+        workloads = {options.command[0]: options.command} if options.command else WORKLOADS
+        compare_recording(options.runs, workloads, options.mode or MODES)
         print()
     if options.only != "record":
         with tempfile.TemporaryDirectory() as scratch:
