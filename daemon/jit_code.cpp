@@ -9,7 +9,6 @@ namespace {
 
 constexpr uint64_t kNextVersion = uint64_t{1} << 48;
 constexpr size_t kEntrySize = 96;
-constexpr size_t kSiteSize = 176;
 
 size_t memory_of(const JitFunction& function) { return kEntrySize + function.name.size(); }
 
@@ -75,9 +74,9 @@ void JitCode::apply(JitFunction function) {
     memory_ -= memory_of(*old);
     functions_.erase(functions_.find(old->start));
   }
-  for (auto address = addresses_.lower_bound(function.start); address != addresses_.end() && *address < end;
-       ++address) {
-    Site& site = sites_[*address];
+  for (auto entry = sites_.lower_bound(function.start); entry != sites_.end() && entry->first < end;
+       ++entry) {
+    Site& site = entry->second;
     if (!site.is_open) continue;
     site.is_open = function.time <= site.first_sample;
     // A site that had samples both before and after the change can have neither name.
@@ -90,14 +89,15 @@ void JitCode::apply(JitFunction function) {
 
 uint64_t JitCode::site_at(uint64_t address, int64_t time) {
   apply_until(time);
-  if (address >= kNextVersion || (sites_.size() * kSiteSize > memory_limit_ && !sites_.contains(address)))
+  if (address >= kNextVersion || (sites_.size() * kEntrySize > memory_limit_ && !sites_.contains(address)))
     return 0;
   const auto [entry, is_new] = sites_.try_emplace(address);
-  if (is_new) addresses_.insert(address);
-  Site& site = entry.value();
+  Site& site = entry->second;
   if (!site.is_open) {
     if (site.offset + kNextVersion < site.offset) return 0;
-    site = {.offset = is_new ? address : site.offset + kNextVersion, .first_sample = time, .is_open = true};
+    site = {.offset = is_new ? first_version_ + address : site.offset + kNextVersion,
+            .first_sample = time,
+            .is_open = true};
   }
   site.last_sample = time;
   if (std::exchange(site.listed_in, slice_) != slice_) {
@@ -107,10 +107,25 @@ uint64_t JitCode::site_at(uint64_t address, int64_t time) {
   return site.offset;
 }
 
+// Over weeks a runtime uses ever new addresses. Sites that still wait for a name stay.
+void JitCode::forget_idle_sites() {
+  constexpr uint32_t kIdleSlices = 3;
+  std::erase_if(sites_, [&](const auto& entry) {
+    const auto& [address, site] = entry;
+    const uint64_t next_version = site.offset - address + kNextVersion;
+    if (next_version == 0 || site.listed_in + kIdleSlices > slice_ ||
+        function_in(address, address + 1) == nullptr)
+      return false;
+    first_version_ = std::max(first_version_, next_version);
+    return true;
+  });
+}
+
 std::vector<NamedRange> JitCode::take_names(int64_t now) {
   apply_until(now);
   std::vector<NamedRange> names;
   for (auto& [offset, name] : std::exchange(names_, {})) names.push_back({offset, 1, std::move(name)});
+  if (sites_.size() * kEntrySize > memory_limit_ / 8 * 7) forget_idle_sites();
   ++slice_;
   return names;
 }

@@ -3,7 +3,6 @@
 #include <deque>
 #include <map>
 #include <optional>
-#include <set>
 
 #include "daemon/code_image.h"
 #include "daemon/jit_files.h"
@@ -47,6 +46,7 @@ class JitCode {
 
   void apply_until(int64_t time);
   void apply(JitFunction function);
+  void forget_idle_sites();
   [[nodiscard]] const JitFunction* function_in(uint64_t start, uint64_t end) const;
 
   ImagePointer image_;
@@ -56,12 +56,12 @@ class JitCode {
   size_t memory_ = 0;
   uint64_t round_ = 0;
   uint32_t slice_ = 1;
+  uint64_t first_version_ = 0;  // of a new site: above those of all that were forgotten
   int64_t previous_read_ = 0;
   int64_t this_read_ = 0;
   std::deque<std::pair<JitFunction, uint64_t>> waiting_;  // for their time, each with its origin
   std::map<uint64_t, JitFunction> functions_;             // disjoint, by start
-  HashMap<uint64_t, Site> sites_;                         // the latest at each address
-  std::set<uint64_t> addresses_;                          // of the sites
+  std::map<uint64_t, Site> sites_;                        // the latest at each address
   std::map<uint64_t, std::string> names_;                 // by offset
 };
 

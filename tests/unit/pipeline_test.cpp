@@ -76,6 +76,19 @@ TEST(JitCode, ALateRecordNamesRenamesOrWithdraws) {
                 {steady, 1, "steady"}, {torn, 1, ""}, {moved, 1, "steady"}, {later, 1, "new"}}));
 }
 
+TEST(JitCode, EverNewAddressesKeepGettingTheirOwnNames) {
+  JitCode jit(1, std::nullopt, 16 << 10);
+  std::map<uint64_t, std::string> names;
+  for (int64_t time = 1; time < 2000; ++time) {
+    const std::string name = sformat("f{}", time / 500);
+    if (time % 500 == 0 || time == 1) jit.add({0x1000, 400, time, name});
+    const uint64_t site = jit.site_at(0x1000 + static_cast<uint64_t>(time) % 400, time);
+    for (const NamedRange& named : jit.take_names(time))
+      ASSERT_EQ(names.try_emplace(named.start, named.name).first->second, named.name);
+    ASSERT_EQ(names[site], name) << time;
+  }
+}
+
 TEST(Pipeline, FollowsForkExecAndAReusedNumber) {
   RecordedKernel kernel(false);
   Pipeline pipeline(
