@@ -280,6 +280,11 @@ LDADD = $(collect_libraries) $(report_libraries) -lpfm $(POPT_LIBS)
 EXTRA_PROGRAMS += tests/fuzz/control tests/fuzz/database tests/fuzz/jit_files tests/fuzz/named_stacks \
   tests/fuzz/oprofile_file tests/fuzz/perf_data tests/fuzz/specification tests/fuzz/unwind_tables
 
+include store.am
+include formats.am
+include fleet.am
+include counters.am
+
 commands = $(notdir $(bin_PROGRAMS:$(EXEEXT)=))
 
 if MANUAL
