@@ -10,6 +10,7 @@ namespace opaline {
 
 // Newer than libpfm4's copy.
 inline constexpr uint64_t kFormatLost = 1U << 4;
+inline constexpr uint64_t kBranchCounters = 1U << 19;
 inline constexpr uint16_t kMiscBuildId = 1U << 14;
 inline constexpr uint16_t kMiscSwitchOut = 1U << 13;
 inline constexpr uint16_t kMiscPreempted = 1U << 14;

@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include <array>
 #include <cerrno>
 #include <ctime>
 #include <tuple>
@@ -103,7 +104,8 @@ void apply_common_settings(perf_event_attr& attr, KernelLevel level) {
   attr.disabled = 1;
   attr.sample_id_all = 1;
   attr.sample_type |= PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
-  attr.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING | (level >= KernelLevel::kLostCounts ? kFormatLost : 0);
+  attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING |
+                     (level >= KernelLevel::kLostCounts ? kFormatLost : 0);
   if (level >= KernelLevel::kClockChoice) {
     attr.use_clockid = 1;
     attr.clockid = CLOCK_MONOTONIC;
@@ -132,11 +134,20 @@ KernelLevel probe_kernel_level(const EventScope& scope) {
   }
 }
 
+EventReading& EventReading::operator+=(const EventReading& other) {
+  value += other.value;
+  running_ns += other.running_ns;
+  lost += other.lost;
+  enabled_ns += other.enabled_ns;
+  return *this;
+}
+
 EventReading read_event(int fd) {
-  EventReading reading;
+  std::array<uint64_t, 4> words{};
   // An event that has failed gives nothing, which leaves zeros.
-  std::ignore = read(fd, &reading, sizeof(reading));
-  return reading;
+  std::ignore = read(fd, words.data(), sizeof(words));
+  const auto [value, enabled_ns, running_ns, lost] = words;
+  return {.value = value, .running_ns = running_ns, .lost = lost, .enabled_ns = enabled_ns};
 }
 
 }  // namespace opaline

@@ -53,6 +53,10 @@ struct EventReading {
   uint64_t value = 0;
   uint64_t running_ns = 0;
   uint64_t lost = 0;  // 0 before kLostCounts
+  // More than `running_ns` if the event took turns at a counter, or its task also ran on other CPUs.
+  uint64_t enabled_ns = 0;
+
+  EventReading& operator+=(const EventReading& other);
 };
 
 // For an event with the common settings.

@@ -46,6 +46,8 @@ perf_event_attr parse_attr(std::string_view bytes, std::endian order) {
   cursor.take(24);
   attr.branch_sample_type = cursor.u64();
   attr.sample_regs_user = cursor.u64();
+  cursor.take(8);
+  attr.sample_regs_intr = cursor.u64();
   return attr;
 }
 

@@ -10,6 +10,8 @@ namespace {
 constexpr uint64_t kTrailerFields = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID |
                                     PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER;
 
+uint64_t count_bits(uint64_t mask) { return static_cast<uint64_t>(std::popcount(mask)); }
+
 // A count that is too large for any record overruns the cursor, and cannot overflow.
 void skip_words(ByteCursor& cursor, uint64_t count, uint64_t words_each = 1) {
   cursor.take(std::min<uint64_t>(count, UINT32_MAX) * words_each * 8);
@@ -74,13 +76,28 @@ void RecordDecoder::decode_identity(ByteCursor& cursor, Record& record, bool is_
   }
 }
 
-void RecordDecoder::skip_counts(ByteCursor& cursor) const {
-  const auto words = [&](uint64_t fields) {
-    return static_cast<uint64_t>(std::popcount(attr_.read_format & fields));
-  };
-  const uint64_t members = (attr_.read_format & PERF_FORMAT_GROUP) != 0 ? cursor.u64() : 1;
-  skip_words(cursor, words(PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING));
-  skip_words(cursor, members, 1 + words(PERF_FORMAT_ID | kFormatLost));
+// Of a group, gives the leader's count.
+TallyRecord RecordDecoder::decode_counts(ByteCursor& cursor) const {
+  const auto is_read = [&](uint64_t field) { return (attr_.read_format & field) != 0; };
+  const uint64_t words_after_value = count_bits(attr_.read_format & (PERF_FORMAT_ID | kFormatLost));
+  const bool is_group = is_read(PERF_FORMAT_GROUP);
+  const uint64_t members = is_group ? cursor.u64() : 1;
+  TallyRecord tally;
+  if (!is_group) tally.value = cursor.u64();
+  if (is_read(PERF_FORMAT_TOTAL_TIME_ENABLED)) tally.enabled_ns = cursor.u64();
+  if (is_read(PERF_FORMAT_TOTAL_TIME_RUNNING)) tally.running_ns = cursor.u64();
+  if (members == 0) return tally;
+  if (is_group) tally.value = cursor.u64();
+  skip_words(cursor, words_after_value);
+  skip_words(cursor, members - 1, 1 + words_after_value);
+  return tally;
+}
+
+void RecordDecoder::skip_branches(ByteCursor& cursor) const {
+  const uint64_t branches = cursor.u64();
+  if ((attr_.branch_sample_type & PERF_SAMPLE_BRANCH_HW_INDEX) != 0) cursor.u64();
+  skip_words(cursor, branches, 3);
+  if ((attr_.branch_sample_type & kBranchCounters) != 0) skip_words(cursor, branches);
 }
 
 void RecordDecoder::decode_sample(ByteCursor& cursor, uint16_t misc, Record& record) {
@@ -90,26 +107,28 @@ void RecordDecoder::decode_sample(ByteCursor& cursor, uint16_t misc, Record& rec
   if (has(PERF_SAMPLE_IP)) sample.ip = cursor.u64();
   decode_identity(cursor, record, true);
   sample.period = has(PERF_SAMPLE_PERIOD) ? cursor.u64() : attr_.freq != 0 ? 1 : attr_.sample_period;
-  if (has(PERF_SAMPLE_READ)) skip_counts(cursor);
+  if (has(PERF_SAMPLE_READ)) decode_counts(cursor);
   if (has(PERF_SAMPLE_CALLCHAIN)) sample.chain = take_words(cursor, cursor.u64(), chain_);
   if (has(PERF_SAMPLE_RAW)) cursor.take(cursor.u32());
-  if (has(PERF_SAMPLE_BRANCH_STACK)) {
-    skip_words(cursor, cursor.u64(), 3);
-    if ((attr_.branch_sample_type & PERF_SAMPLE_BRANCH_HW_INDEX) != 0) cursor.u64();
-  }
+  if (has(PERF_SAMPLE_BRANCH_STACK)) skip_branches(cursor);
   if (const uint64_t abi = has(PERF_SAMPLE_REGS_USER) ? cursor.u64() : 0; abi != 0) {
     sample.word_size = abi == PERF_SAMPLE_REGS_ABI_32 ? 4 : 8;
     sample.register_mask = attr_.sample_regs_user;
-    sample.registers =
-        take_words(cursor, static_cast<uint64_t>(std::popcount(sample.register_mask)), registers_);
+    sample.registers = take_words(cursor, count_bits(sample.register_mask), registers_);
   }
   if (const uint64_t room = has(PERF_SAMPLE_STACK_USER) ? cursor.u64() : 0; room != 0) {
     const std::string_view bytes = cursor.take(room);
     sample.stack = bytes.substr(0, static_cast<size_t>(std::min(room, cursor.u64())));
     sample.stack_is_whole = sample.stack.size() < room;
   }
-  // Only perf asks for the fields that would lie between.
-  if (attr_.sample_type >> 14 == PERF_SAMPLE_CGROUP >> 14) sample.cgroup = cursor.u64();
+  if (has(PERF_SAMPLE_WEIGHT | PERF_SAMPLE_WEIGHT_STRUCT)) cursor.u64();
+  if (has(PERF_SAMPLE_DATA_SRC)) cursor.u64();
+  if (has(PERF_SAMPLE_TRANSACTION)) cursor.u64();
+  if (const uint64_t abi = has(PERF_SAMPLE_REGS_INTR) ? cursor.u64() : 0; abi != 0)
+    skip_words(cursor, count_bits(attr_.sample_regs_intr));
+  if (has(PERF_SAMPLE_PHYS_ADDR)) cursor.u64();
+  // Only page sizes and trace data can follow.
+  if (has(PERF_SAMPLE_CGROUP)) sample.cgroup = cursor.u64();
 }
 
 void RecordDecoder::decode_other(ByteCursor& cursor, uint32_t type, uint16_t misc, Record& record) {
@@ -141,7 +160,7 @@ void RecordDecoder::decode_other(ByteCursor& cursor, uint32_t type, uint16_t mis
       break;
     case PERF_RECORD_READ:
       decode_task(cursor, record);
-      record.body = TallyRecord{cursor.u64()};
+      record.body = decode_counts(cursor);
       break;
     case PERF_RECORD_LOST:
       record.id = cursor.u64();
@@ -161,7 +180,8 @@ void RecordDecoder::decode_other(ByteCursor& cursor, uint32_t type, uint16_t mis
       record.body = CgroupRecord{cursor.u64(), cursor.c_string()};
       break;
     case PERF_RECORD_THROTTLE:
-      record.body = ThrottleRecord();
+    case PERF_RECORD_UNTHROTTLE:
+      record.body = ThrottleRecord{type == PERF_RECORD_UNTHROTTLE};
       break;
     case PERF_RECORD_KSYMBOL: {
       KernelCodeRecord code{.start = cursor.u64(), .size = cursor.u32()};

@@ -65,14 +65,21 @@ struct ExitRecord {};
 // An ended task's whole count of an event on one CPU.
 struct TallyRecord {
   uint64_t value = 0;
+  // Each is 0 unless the event's read format has it.
+  uint64_t enabled_ns = 0;
+  uint64_t running_ns = 0;
 };
 
 struct LostRecord {
   uint64_t count = 0;
   bool by_hardware = false;
+  int64_t since = 0;  // when the loss may have begun; the kernel does not say, so the ring's reader does
 };
 
-struct ThrottleRecord {};
+// The kernel stopped an event that interrupted too often, or started it again.
+struct ThrottleRecord {
+  bool is_over = false;
+};
 
 struct SwitchRecord {
   bool is_out = false;
@@ -135,7 +142,8 @@ class RecordDecoder {
   void decode_identity(ByteCursor& cursor, Record& record, bool is_sample) const;
   void decode_sample(ByteCursor& cursor, uint16_t misc, Record& record);
   void decode_other(ByteCursor& cursor, uint32_t type, uint16_t misc, Record& record);
-  void skip_counts(ByteCursor& cursor) const;
+  TallyRecord decode_counts(ByteCursor& cursor) const;
+  void skip_branches(ByteCursor& cursor) const;
 
   perf_event_attr attr_;
   std::endian order_;
