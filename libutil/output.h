@@ -1,9 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 
+#include "libutil/error.h"
 #include "libutil/file.h"
+#include "libutil/staging.h"
 #include "libutil/text.h"
 
 namespace opaline {
@@ -11,7 +14,8 @@ namespace opaline {
 // Buffered results, for standard output or a file. A failed write throws Error.
 class Output {
  public:
-  // An empty path is standard output. The file is not touched until there is something to write.
+  // An empty path is standard output. A plain file stays as it was until `finish`, and keeps its owner,
+  // mode and links.
   explicit Output(std::string path = {}) : path_(std::move(path)) {}
 
   void write(std::string_view text) {
@@ -29,9 +33,22 @@ class Output {
  private:
   static constexpr size_t kBufferSize = 60 << 10;
 
+  enum class Method : uint8_t {
+    kUndecided,
+    kStream,     // standard output, a device or a FIFO
+    kReplace,    // a new file takes the name
+    kOverwrite,  // no new file can stand in for the old one, so the result waits in memory
+  };
+
+  Method open_file();
   void flush();
+  void overwrite();
+  [[nodiscard]] Error failure(int code) const;
 
   std::string path_;
+  Method method_ = Method::kUndecided;
+  std::string target_;  // where the links of `path_` lead
+  std::unique_ptr<TemporaryPath> temporary_;
   UniqueFd file_;
   std::string buffer_;
 };
