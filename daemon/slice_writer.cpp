@@ -46,8 +46,32 @@ Error SliceWriter::explain(const std::exception& failure) const {
 }
 
 void SliceWriter::start() {
-  queue_.push_back({{}, [this] { attempt([this] { store_.publish(); }); }});
+  if (store_.would_displace()) {
+    outcome_.place = RecordingOutcome::Place::kNowhere;
+  } else {
+    queue_.push_back({{}, [this] { attempt([this] { store_.publish(); }); }});
+  }
   thread_ = std::thread(&SliceWriter::run, this);
+}
+
+void SliceWriter::note_failed_command() {
+  const std::lock_guard lock(mutex_);
+  has_command_failed_ = true;
+}
+
+void SliceWriter::choose_place(const std::vector<PendingSlice>& slices) {
+  if (outcome_.place != RecordingOutcome::Place::kNowhere || slices.empty()) return;
+  const db::Slice& first = slices.front().slice;
+  if (!first_slice_begin_) first_slice_begin_ = first.time.begin;
+  if (std::ranges::all_of(slices, [](const PendingSlice& one) { return one.slice.samples() == 0; })) return;
+  std::unique_lock lock(mutex_);
+  const bool has_failed = has_command_failed_ && first.ends_run;
+  lock.unlock();
+  // A program such as grep or diff also ends with an error when all is well, but then takes its usual time.
+  const bool is_mistake = has_failed && first.time.end - *first_slice_begin_ < store_.current_duration() / 2;
+  if (is_mistake) store_.divert_to(kFailedProfile);
+  lock.lock();
+  outcome_.place = is_mistake ? RecordingOutcome::Place::kFailed : RecordingOutcome::Place::kCurrent;
 }
 
 void SliceWriter::submit(std::vector<PendingSlice> slices, std::function<void()> then) {
@@ -96,6 +120,7 @@ void SliceWriter::run() {
     Job job = std::move(queue_.front());
     lock.unlock();
     add_names(job.slices, kernel_);
+    choose_place(job.slices);
     for (size_t i = 0; i < job.slices.size(); ++i) save(job.slices[i].slice, i);
     if (!job.slices.empty() && job.slices.front().slice.ends_run) {
       databases_.clear();
@@ -121,7 +146,7 @@ void SliceWriter::save(const db::Slice& slice, size_t event) {
   }
   lock.unlock();
   const auto write = [&] {
-    store_.publish();
+    if (outcome_.place != RecordingOutcome::Place::kNowhere) store_.publish();
     open_databases();
     databases_[event]->write(slice, compressor_);
   };

@@ -21,7 +21,17 @@ struct EventOutcome {
   db::Statistics statistics{};
 };
 
+// Where a command that failed at once is kept, so that it displaces no real profile.
+inline constexpr const char* kFailedProfile = "failed";
+
 struct RecordingOutcome {
+  enum class Place : uint8_t {
+    kCurrent,
+    kFailed,   // `kFailedProfile`
+    kNowhere,  // it had no samples, and `current` is still the earlier profile
+  };
+
+  Place place = Place::kCurrent;
   std::vector<EventOutcome> events;
   std::vector<std::string> notes;
   uint64_t bytes = 0;
@@ -42,8 +52,11 @@ class SliceWriter {
   SliceWriter& operator=(const SliceWriter&) = delete;
   ~SliceWriter();
 
-  // Starts the thread, which first publishes the session.
+  // Starts the thread. The session is published at once or, if that would displace a profile, with the first
+  // samples.
   void start();
+  // Call before the last slices are submitted, if the recorded command has ended with an error.
+  void note_failed_command();
   // A slice for each event, or none. After slices that end their runs, the next ones begin new runs.
   // `then` runs on the writer's thread once they are saved, and must not throw.
   void submit(std::vector<PendingSlice> slices, std::function<void()> then = {});
@@ -64,6 +77,7 @@ class SliceWriter {
 
   void run();
   void open_databases();
+  void choose_place(const std::vector<PendingSlice>& slices);
   void save(const db::Slice& slice, size_t event);
   bool attempt(const std::function<void()>& operation);
   bool wait_to_retry();
@@ -78,6 +92,7 @@ class SliceWriter {
   uint64_t bytes_of_ended_runs_ = 0;
   Compressor compressor_;
   int tries_after_end_ = 0;
+  std::optional<int64_t> first_slice_begin_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -86,6 +101,7 @@ class SliceWriter {
   int64_t waiting_since_ = 0;
   bool is_giving_up_ = false;
   bool is_ending_ = false;
+  bool has_command_failed_ = false;
   std::thread thread_;
 };
 

@@ -34,7 +34,6 @@ uint64_t serial_of(const Outline& outline) { return outline.run ? outline.run->s
 }  // namespace
 
 void Retention::scan() {
-  make_directories(directory_);
   auto found = catalog_.scan(directory_, Catalog::Bytes::kDrop);
   if (!found) throw Error("cannot read " + directory_, "another program is changing it");
   segments_ = std::move(*found);

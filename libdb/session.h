@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "libdb/access.h"
 #include "libdb/retention.h"
 #include "libdb/storage.h"
 #include "libutil/file.h"
@@ -20,7 +21,8 @@ class SessionStore : public Storage {
     kAppend,
   };
 
-  // Creates the directory and locks it. Throws Error if another collector holds the lock.
+  // Creates the directory and locks it. Throws Error if another collector holds the lock, if another user
+  // controls where root would write, or if a daemon's profile would be replaced.
   SessionStore(std::string directory, Mode mode, Backend backend,
                const std::string& profile_name = "current");
   SessionStore(const SessionStore&) = delete;
@@ -32,6 +34,9 @@ class SessionStore : public Storage {
   void make_room(uint64_t bytes) override;
   [[nodiscard]] uint64_t segment_size() const override { return segment_size_; }
 
+  // For samples of other users' processes: only the user who asked for them can read the profile. Call it
+  // before the first segment is created.
+  void close_to_others();
   // From now on `current` stays within `limit` bytes. Merging takes about twice `table_memory`.
   void limit_size(uint64_t limit, size_t events, size_t table_memory);
   // For the next runs; 0 without a limit.
@@ -48,15 +53,24 @@ class SessionStore : public Storage {
 
   // Makes the new segments part of `current`. After an Error it can be called again.
   void publish();
+  // Whether `publish` would push a profile out of `current`.
+  [[nodiscard]] bool would_displace() const;
+  // The time that the slices of `current` span, in nanoseconds.
+  [[nodiscard]] int64_t current_duration() const;
+  // From now on `publish` replaces the profile `name`, and leaves `current` and `previous` alone.
+  void divert_to(const std::string& name);
 
   [[nodiscard]] const std::string& directory() const { return directory_; }
 
  private:
   [[nodiscard]] const std::string& profile() const { return published_ ? current_ : staging_; }
   void lock();
+  void make_profile(const std::string& path);
+  void clear_away(const std::string& profile);
   void retire_current();
 
   std::string directory_;
+  SamplesDirectory place_;
   std::string samples_;
   std::string current_;
   std::string id_;
@@ -67,6 +81,8 @@ class SessionStore : public Storage {
   uint64_t segment_size_ = Storage::segment_size();
   UniqueFd lock_;
   bool is_exclusive_ = false;  // whether the lock also keeps other hosts out
+  bool is_closed_ = false;
+  bool is_diverted_ = false;
   bool published_ = false;
 };
 

@@ -20,10 +20,17 @@
 namespace opaline::db {
 namespace {
 
+constexpr uint32_t kCifs = 0xff534d42;
+constexpr uint32_t kSmb2 = 0xfe534d42;
+constexpr std::initializer_list<uint32_t> kExportedTypes = {NFS_SUPER_MAGIC, V9FS_MAGIC, kCifs, kSmb2};
+
+bool is_among(const struct statfs& status, std::initializer_list<uint32_t> types) {
+  return std::ranges::count(types, static_cast<uint32_t>(status.f_type)) != 0;
+}
+
 bool file_system_is(const std::string& directory, std::initializer_list<uint32_t> types) {
   struct statfs status {};
-  return statfs(directory.c_str(), &status) == 0 &&
-         std::ranges::count(types, static_cast<uint32_t>(status.f_type)) != 0;
+  return statfs(directory.c_str(), &status) == 0 && is_among(status, types);
 }
 
 thread_local sigjmp_buf* bus_error_exit = nullptr;
@@ -139,8 +146,12 @@ Backend resolve_backend(const std::string& directory, Backend backend) {
 
 std::unique_ptr<Appender> create_segment_file(const std::string& directory, const std::string& name,
                                               Backend backend) {
-  UniqueFd fd(open((directory + "/" + name).c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  struct stat parent {};
+  if (stat(directory.c_str(), &parent) != 0) throw file_error("cannot create a file", errno);
+  const mode_t mode = (parent.st_mode & 077) == 0 ? 0600 : 0666;
+  UniqueFd fd(open((directory + "/" + name).c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!fd) throw file_error("cannot create a file", errno);
+  if (geteuid() == 0 && parent.st_uid != 0) std::ignore = fchown(fd.get(), parent.st_uid, parent.st_gid);
   if (resolve_backend(directory, backend) == Backend::kMapped)
     return std::make_unique<MappedAppender>(std::move(fd));
   return std::make_unique<PlainAppender>(std::move(fd));
@@ -152,6 +163,16 @@ bool is_local_file_system(const std::string& directory) {
   return file_system_is(directory, {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, TMPFS_MAGIC, RAMFS_MAGIC,
                                     BTRFS_SUPER_MAGIC, F2FS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC,
                                     MSDOS_SUPER_MAGIC, JFFS2_SUPER_MAGIC, kUbifs, kZfs});
+}
+
+bool is_exported(const std::string& directory) { return file_system_is(directory, kExportedTypes); }
+
+bool has_local_owners(int fd) {
+  constexpr uint32_t kExfat = 0x2011bab0;
+  constexpr uint32_t kFuse = 0x65735546;
+  struct statfs status {};
+  return fstatfs(fd, &status) != 0 ||
+         !(is_among(status, kExportedTypes) || is_among(status, {MSDOS_SUPER_MAGIC, kExfat, kFuse}));
 }
 
 void sync_directory(const std::string& directory) {

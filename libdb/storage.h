@@ -42,12 +42,18 @@ inline constexpr uint64_t kMappingStep = 64 << 10;
 // What `kAutomatic` comes to in a directory.
 Backend resolve_backend(const std::string& directory, Backend backend);
 
-// Creates the file `name` in `directory`. It must not exist.
+// Creates the file `name` in `directory`. It must not exist. It is closed to other users if the directory is,
+// and root gives it to the directory's owner.
 std::unique_ptr<Appender> create_segment_file(const std::string& directory, const std::string& name,
                                               Backend backend);
 
 // False for NFS, FUSE and the like, where another host may be at work whatever the locks say.
 bool is_local_file_system(const std::string& directory);
+
+// Whether another host exports it, as over NFS.
+bool is_exported(const std::string& directory);
+// False where the owners and modes of files are another host's, or are made up, as on FAT.
+bool has_local_owners(int fd);
 
 // Makes the names in a directory survive a power cut, as far as its file system can.
 void sync_directory(const std::string& directory);

@@ -158,6 +158,7 @@ class Opcontrol {
     auto reply = daemon.ask(request);
     if (reply || !alone || !is_directory(directory_ + "/samples")) return reply;
     db::SessionStore store(directory_, db::SessionStore::Mode::kAppend, db::Backend::kPlain);
+    store.close_to_others();
     return alone(store);
   }
 
