@@ -14,11 +14,25 @@ namespace {
 
 using State = CounterValue::State;
 
-bool is_unsupported(int code) {
-  return code == ENOENT || code == EOPNOTSUPP || code == EINVAL || code == ENODEV;
+perf_event_attr counting_attr(perf_event_attr attr, const CounterRequest& request, const EventScope& scope,
+                              bool is_leader) {
+  attr.disabled = is_leader;
+  attr.enable_on_exec = request.from_exec && is_leader;
+  attr.inherit = request.inherit && scope.task != -1;
+  attr.precise_ip = 0;
+  attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+  return attr;
 }
 
-// One scope's gain, from its kinds of core together.
+// Empty for a task that has ended.
+UniqueFd open_presence(const CounterRequest& request, const EventScope& scope) {
+  const perf_event_attr clock = resolve_event({.name = "cpu-clock", .kernel = false}).front().attr;
+  UniqueFd fd = open_perf_event(counting_attr(clock, request, scope, true), scope);
+  if (!fd && errno != ESRCH) throw explain_open_failure(errno, "cpu-clock", scope);
+  return fd;
+}
+
+// One scope's gain on one kind of core.
 CounterValue scaled(CounterValue value) {
   value.running_ns = std::min(value.running_ns, value.enabled_ns);
   if (value.running_ns == 0 && value.enabled_ns != 0) value.state = State::kNotCounted;
@@ -53,27 +67,16 @@ CounterSet::CounterSet(const CounterRequest& request, ReadPoint point, const Not
                   sformat("the limit is {}, and {} counters of devices", kMostEvents, kMostCounters),
                   "count twice");
   }
-  for (size_t scope = 0; scope < scopes_; ++scope) {
-    for (size_t first = 0, end = 0; first < events_.size(); first = end) {
-      const uint32_t group = events_[first].spec.group;
-      for (end = first + 1; end < events_.size() && group != 0 && events_[end].spec.group == group;) ++end;
-      const std::span members = std::span(events_).subspan(first, end - first);
-      // A task moves between kinds of core, and each has codes of its own.
-      const bool by_cpu =
-          request.scopes[scope].cpu < 0 && std::ranges::any_of(members, [](const Event& event) {
-            return !event.codes.front().core_type.empty();
-          });
-      for (const int cpu : by_cpu ? online_cpus() : std::vector{request.scopes[scope].cpu})
-        open_group(request, members, scope, cpu);
-    }
-  }
+  for (size_t scope = 0; scope < scopes_; ++scope) open_scope(request, scope);
   explain(request, notify);
   if (!device_counters_.empty()) {
     std::vector<CounterValue> unused(counters_.size());
     read_devices(point, unused);
   }
-  for (const Group& group : groups_) {
-    if (!request.from_exec) ioctl(group.fds.front().get(), PERF_EVENT_IOC_ENABLE, 0);
+  if (request.from_exec) return;
+  for (const Place& place : places_) {
+    if (place.presence) ioctl(place.presence.get(), PERF_EVENT_IOC_ENABLE, 0);
+    for (const Group& group : place.groups) ioctl(group.members.front().fd.get(), PERF_EVENT_IOC_ENABLE, 0);
   }
 }
 
@@ -82,6 +85,7 @@ void CounterSet::add_event(const CounterRequest& request, const EventSpec& spec)
     throw Error("cannot count " + spec.name, "it is measured by stack",
                 sformat("use 'operf -e {}'", spec.name));
   events_.push_back({spec, resolve_event(spec), counters_.size()});
+  events_.back().gains.resize(events_.back().codes.size());
   if (!separate_scopes_) counters_.push_back({spec.text});
   for (size_t i = 0; separate_scopes_ && i < scopes_; ++i)
     counters_.push_back({spec.text, request.scopes[i]});
@@ -119,82 +123,129 @@ UniqueFd CounterSet::open_event(Event& event, perf_event_attr attr, const EventS
   return fd;
 }
 
-void CounterSet::open_group(const CounterRequest& request, std::span<Event> events, size_t scope, int cpu) {
-  Group group{scope};
-  EventScope place = request.scopes[scope];
-  place.cpu = cpu;
+// Before Linux 4.13 an inherited group cannot be read as one. Its members still count together.
+UniqueFd CounterSet::open_member(Event& event, perf_event_attr attr, const EventScope& scope, Group& group) {
+  const int leader = group.members.empty() ? -1 : group.members.front().fd.get();
+  if (leader >= 0 || !group.is_read_as_one) return open_event(event, attr, scope, leader);
+  perf_event_attr for_all = attr;
+  for_all.read_format |= PERF_FORMAT_GROUP;
+  UniqueFd fd = open_event(event, for_all, scope, leader);
+  if (fd || errno != EINVAL) return fd;
+  fd = open_event(event, attr, scope, leader);
+  if (fd) group.is_read_as_one = false;
+  return fd;
+}
+
+void CounterSet::open_group(const CounterRequest& request, std::span<Event> events, Place& place) {
+  Group group{{}, events.size() > 1};
+  EventScope scope = request.scopes[place.scope];
+  scope.cpu = place.cpu;
   for (Event& event : events) {
-    const auto code =
-        std::ranges::find_if(event.codes, [&](const EventCode& one) { return cpu < 0 || one.covers(cpu); });
+    const auto code = std::ranges::find_if(
+        event.codes, [&](const EventCode& one) { return scope.cpu < 0 || one.covers(scope.cpu); });
     if (code == event.codes.end()) continue;
-    perf_event_attr attr = code->attr;
-    attr.disabled = group.fds.empty();
-    attr.enable_on_exec = request.from_exec && group.fds.empty();
-    attr.inherit = request.inherit && place.task != -1;
-    attr.precise_ip = 0;
-    attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING |
-                       (events.size() > 1 ? uint64_t{PERF_FORMAT_GROUP} : 0);
-    UniqueFd fd = open_event(event, attr, place, group.fds.empty() ? -1 : group.fds.front().get());
+    UniqueFd fd =
+        open_member(event, counting_attr(code->attr, request, scope, group.members.empty()), scope, group);
     if (fd) {
       event.is_open = true;
-      group.fds.push_back(std::move(fd));
-      group.members.push_back(static_cast<size_t>(&event - events_.data()));
-    } else if (const int refusal = errno; refusal == EACCES && code->happens_in_kernel() && place.task == 0) {
+      group.members.push_back({std::move(fd), static_cast<size_t>(&event - events_.data()),
+                               static_cast<size_t>(code - event.codes.begin())});
+    } else if (const int refusal = errno; refusal == EACCES && code->happens_in_kernel() && scope.task == 0) {
       throw explain_hidden_kernel("cannot count " + event.spec.name);
     } else if (is_unsupported(refusal)) {
       event.refusal = refusal;
+      event.is_crowded_out = !group.members.empty() &&
+                             open_event(event, counting_attr(code->attr, request, scope, true), scope, -1);
     } else if (refusal != ESRCH) {
-      throw explain_open_failure(refusal, event.spec.name, place);
+      throw explain_open_failure(refusal, event.spec.name, scope);
     }
   }
-  group.last.resize(2 + group.members.size());
-  if (!group.fds.empty()) groups_.push_back(std::move(group));
+  if (!group.members.empty()) place.groups.push_back(std::move(group));
+}
+
+void CounterSet::open_scope(const CounterRequest& request, size_t scope) {
+  const EventScope& target = request.scopes[scope];
+  Place whole{scope, target.cpu};
+  // A task moves between kinds of core, and each has codes of its own.
+  const auto is_by_cpu = [&](const Event& event) {
+    return target.cpu < 0 && !event.codes.front().core_type.empty();
+  };
+  std::vector<Place> parts;
+  for (const int cpu : std::ranges::any_of(events_, is_by_cpu) ? online_cpus() : std::vector<int>())
+    parts.push_back({.scope = scope, .cpu = cpu, .presence = open_presence(request, {target.task, cpu})});
+  for (size_t first = 0, end = 0; first < events_.size(); first = end) {
+    const uint32_t group = events_[first].spec.group;
+    for (end = first + 1; end < events_.size() && group != 0 && events_[end].spec.group == group;) ++end;
+    const std::span members = std::span(events_).subspan(first, end - first);
+    for (Place& place : std::ranges::any_of(members, is_by_cpu) ? std::span(parts) : std::span(&whole, 1))
+      open_group(request, members, place);
+  }
+  places_.push_back(std::move(whole));
+  move_to_end(places_, std::move(parts));
 }
 
 void CounterSet::explain(const CounterRequest& request, const Notify& notify) {
   const auto is_counted = [](const Event& event) { return event.is_open && event.refusal == 0; };
   if (device_counters_.empty() && std::ranges::none_of(events_, is_counted)) {
     const Event& event = events_.front();
-    throw explain_open_failure(event.refusal != 0                ? event.refusal
-                               : request.scopes.front().task > 0 ? ESRCH
-                                                                 : ENODEV,
-                               event.spec.name, request.scopes.front());
+    const EventScope& scope = request.scopes.front();
+    const int refusal = event.refusal != 0 ? event.refusal : scope.task > 0 ? ESRCH : ENODEV;
+    throw explain_event_failure(refusal, event.spec, EventUse::kCounting, scope);
   }
   for (const Event& event : events_) {
     if (const std::string notice = describe_uncovered(event.spec, event.codes); !notice.empty())
       notify(notice);
+    if (event.is_crowded_out)
+      notify(sformat("the counters cannot hold {} together with the rest of its group; split the group",
+                     event.spec.name));
   }
   if (std::ranges::any_of(counters_, &Counter::is_user_only))
     notify(explain_hidden_kernel("counting user space only").what());
 }
 
-void CounterSet::read_events(std::span<CounterValue> values) {
-  std::vector<CounterValue> sums(events_.size());
-  std::vector<uint64_t> words;
-  auto group = groups_.begin();
-  for (size_t scope = 0; scope < scopes_; ++scope) {
-    for (; group != groups_.end() && group->scope == scope; ++group) {
-      // A group starts with its size; one event has its value first.
-      words.assign(3 + group->members.size(), 0);
-      const ssize_t size = ::read(group->fds.front().get(), words.data(), words.size() * sizeof(uint64_t));
-      if (size == 3 * sizeof(uint64_t)) words[3] = words[0];
-      words.erase(words.begin());
-      if (size <= 0) words = group->last;
-      for (size_t i = 0; i < group->members.size(); ++i) {
-        CounterValue& sum = sums[group->members[i]];
-        sum.enabled_ns = std::max(sum.enabled_ns, words[0] - group->last[0]);
-        sum.running_ns += words[1] - group->last[1];
-        sum.count += words[2 + i] - group->last[2 + i];
-      }
-      group->last = words;
+// In the kernel's layout: the number of members, the time enabled, the time running, and the values.
+bool CounterSet::read_group(const Group& group, std::vector<uint64_t>& words) {
+  words.assign(3 + group.members.size(), 0);
+  if (group.is_read_as_one)
+    return ::read(group.members.front().fd.get(), words.data(), words.size() * sizeof(uint64_t)) > 0;
+  const EventReading leader = read_event(group.members.front().fd.get());
+  words[1] = leader.enabled_ns;
+  words[2] = leader.running_ns;
+  words[3] = leader.value;
+  for (size_t i = 1; i < group.members.size(); ++i)
+    words[3 + i] = read_event(group.members[i].fd.get()).value;
+  return leader.enabled_ns != 0;
+}
+
+void CounterSet::read_place(Place& place) {
+  const EventReading presence = place.presence ? read_event(place.presence.get()) : EventReading();
+  const EventReading before = std::exchange(place.last_presence, presence);
+  const uint64_t here_ns = presence.running_ns - before.running_ns;
+  const uint64_t anywhere_ns = std::max(presence.enabled_ns - before.enabled_ns, here_ns);
+  for (Group& group : place.groups) {
+    if (!read_group(group, words_)) continue;
+    uint64_t enabled_ns = words_[1] - std::exchange(group.last_enabled_ns, words_[1]);
+    const uint64_t running_ns = words_[2] - std::exchange(group.last_running_ns, words_[2]);
+    // The kernel counts the task's time on other CPUs as enabled, though it is no gap to make up for. The
+    // clock is read a moment earlier than the group, and the lesser figure is the one without that error.
+    if (place.presence)
+      enabled_ns = std::min(here_ns, enabled_ns - std::min(enabled_ns, anywhere_ns - here_ns));
+    for (size_t i = 0; i < group.members.size(); ++i) {
+      Member& member = group.members[i];
+      events_[member.event].gains[member.code] +=
+          {words_[3 + i] - std::exchange(member.last_value, words_[3 + i]), enabled_ns, running_ns};
     }
-    for (size_t i = 0; i < events_.size(); ++i) {
-      const Event& event = events_[i];
-      CounterValue sum = std::exchange(sums[i], {});
-      // Time on a kind of core without the event is no gap to make up for.
-      if (event.codes.size() == 1 && !event.codes.front().core_type.empty()) sum.enabled_ns = sum.running_ns;
-      if (event.refusal != 0 || !event.is_open) sum = {.state = State::kUnsupported};
-      values[event.first_counter + (separate_scopes_ ? scope : 0)] += scaled(sum);
+  }
+}
+
+void CounterSet::read_events(std::span<CounterValue> values) {
+  auto place = places_.begin();
+  for (size_t scope = 0; scope < scopes_; ++scope) {
+    for (; place != places_.end() && place->scope == scope; ++place) read_place(*place);
+    for (Event& event : events_) {
+      CounterValue& value = values[event.first_counter + (separate_scopes_ ? scope : 0)];
+      for (CounterValue& gain : event.gains) value += scaled(std::exchange(gain, {}));
+      if (event.refusal != 0 || !event.is_open) value = {.state = State::kUnsupported};
     }
   }
 }

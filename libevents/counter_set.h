@@ -62,12 +62,26 @@ class CounterSet {
   void read(ReadPoint point, std::span<CounterValue> values);
 
  private:
-  // Events that the kernel schedules and reads as one.
+  struct Member {
+    UniqueFd fd;
+    size_t event = 0;  // into `events_`
+    size_t code = 0;   // into its codes
+    uint64_t last_value = 0;
+  };
+  // Events that the kernel schedules as one.
   struct Group {
+    std::vector<Member> members;
+    bool is_read_as_one = false;
+    uint64_t last_enabled_ns = 0;
+    uint64_t last_running_ns = 0;
+  };
+  // A scope or, where a task has other codes on each kind of core, the part of it on one CPU.
+  struct Place {
     size_t scope = 0;
-    std::vector<UniqueFd> fds;
-    std::vector<size_t> members;  // into `events_`
-    std::vector<uint64_t> last;   // enabled, running, and the values
+    int cpu = -1;
+    std::vector<Group> groups{};
+    UniqueFd presence{};  // for such a part: a clock that runs while the task is on the CPU
+    EventReading last_presence{};
   };
   struct Event {
     EventSpec spec;
@@ -75,13 +89,19 @@ class CounterSet {
     size_t first_counter = 0;
     int refusal = 0;  // an `errno` value
     bool is_open = false;
+    bool is_crowded_out = false;        // refused only as a member of its group
+    std::vector<CounterValue> gains{};  // for each code, during a read
   };
 
   void add_event(const CounterRequest& request, const EventSpec& spec);
   void add_devices(const std::string& pattern, ReadPoint point);
-  void open_group(const CounterRequest& request, std::span<Event> events, size_t scope, int cpu);
+  void open_scope(const CounterRequest& request, size_t scope);
+  void open_group(const CounterRequest& request, std::span<Event> events, Place& place);
+  UniqueFd open_member(Event& event, perf_event_attr attr, const EventScope& scope, Group& group);
   UniqueFd open_event(Event& event, perf_event_attr attr, const EventScope& scope, int leader);
   void explain(const CounterRequest& request, const Notify& notify);
+  void read_place(Place& place);
+  static bool read_group(const Group& group, std::vector<uint64_t>& words);
   void read_events(std::span<CounterValue> values);
   void read_devices(ReadPoint point, std::span<CounterValue> values);
 
@@ -89,7 +109,8 @@ class CounterSet {
   size_t scopes_;
   std::vector<Counter> counters_;
   std::vector<Event> events_;
-  std::vector<Group> groups_;  // by scope
+  std::vector<Place> places_;  // by scope
+  std::vector<uint64_t> words_;
   DeviceCounters devices_;
   std::vector<size_t> device_counters_;
   std::set<std::string> device_names_;

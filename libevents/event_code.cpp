@@ -6,7 +6,6 @@
 
 #include "libevents/event_names.h"
 #include "libevents/machine.h"
-#include "libevents/perf_event.h"
 #include "libevents/pmu.h"
 #include "libutil/text.h"
 
@@ -95,6 +94,10 @@ Codes pfm_codes(const std::string& name, int& result) {
   pfm_event_info_t info{};
   info.size = sizeof(info);
   if (pfm_get_event_info(request.idx, PFM_OS_PERF_EVENT, &info) == PFM_SUCCESS) code.description = info.desc;
+  // An uncore PMU counts for a whole package, whichever of its CPUs is asked.
+  for (const Pmu& pmu : code.attr.type >= PERF_TYPE_MAX ? list_pmus() : std::vector<Pmu>()) {
+    if (pmu.type == code.attr.type) return {on_pmu(code, pmu)};
+  }
   Codes codes = for_each_core_type(code);
   // libpfm4's tables are for the first CPU's kind, and the code could mean something else on another.
   if (code.attr.type == PERF_TYPE_RAW)
@@ -142,6 +145,30 @@ std::vector<EventCode> resolve_event(const EventSpec& spec) {
   if (codes.empty()) throw explain_unknown(name, pfm_result);
   for (EventCode& code : codes) spec.apply_to(code.attr);
   return codes;
+}
+
+Error explain_event_failure(int code, const EventSpec& spec, EventUse use, const EventScope& scope) {
+  const std::string& name = spec.text.empty() ? spec.name : spec.text;
+  if (!is_unsupported(code)) return explain_open_failure(code, name, scope);
+  const EventCode event = resolve_event(spec).front();
+  const std::string failure = "cannot use " + name;
+  if (event.is_uncore() && (use == EventUse::kSampling || scope.task != -1)) {
+    return {failure, "its counter is outside the cores, and neither knows tasks nor takes samples",
+            "count it with 'ocount --system-wide'"};
+  }
+  if (event.is_uncore() && !event.covers(scope.cpu)) {
+    return {failure, "its counter is outside the cores, and is read through one CPU of each package",
+            sformat("add CPU {} to --cpu-list, or use --system-wide", event.cpus.front())};
+  }
+  perf_event_attr plain = event.attr;
+  plain.precise_ip = 0;
+  plain.disabled = plain.exclude_kernel = 1;
+  if (use == EventUse::kSampling && event.attr.precise_ip != 0 && open_perf_event(plain, {})) {
+    return {failure,
+            sformat("this CPU has the event, but not with that precision ({})", describe_errno(code)),
+            "use fewer p, or none; AMD has up to two, for cycles in user space and the kernel together"};
+  }
+  return explain_open_failure(code, name, scope);
 }
 
 std::string describe_uncovered(const EventSpec& spec, const std::vector<EventCode>& codes) {

@@ -66,7 +66,7 @@ void EventSpec::apply_to(perf_event_attr& attr) const {
   attr.exclude_kernel |= !kernel;
   attr.exclude_user |= !user;
   attr.exclude_hv = attr.exclude_kernel;
-  attr.exclude_guest = attr.exclude_host = 0;  // many PMUs refuse either
+  attr.exclude_guest = attr.exclude_host = 0;  // many PMUs refuse either; see `open_perf_event`
   if (precision != 0) attr.precise_ip = precision & 3;
 }
 

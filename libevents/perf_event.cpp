@@ -1,6 +1,8 @@
 #include "libevents/perf_event.h"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
@@ -10,6 +12,8 @@
 #include <tuple>
 
 #include "libevents/machine.h"
+#include "libevents/ring.h"
+#include "libutil/bytes.h"
 #include "libutil/text.h"
 
 namespace opaline {
@@ -36,6 +40,32 @@ Error explain_refusal(int code, const std::string& failure, const EventScope& sc
           "check the security policy (SELinux, AppArmor or lockdown) for perf_event"};
 }
 
+// Older kernels pass one header from each listener to the next. After one that asks for build-ids, the others
+// see their inodes marked as build-ids, and after one that asks for kernel symbols, their records are too
+// long. One fix ended both. This listens three times to a mapping of its own, and asks for the build-id once.
+bool listeners_have_own_headers() {
+  std::array<UniqueFd, 3> listeners;
+  for (size_t i = 0; i < listeners.size(); ++i) {
+    perf_event_attr attr = tracking_attr(KernelLevel::kLostCounts);
+    attr.disabled = 0;
+    attr.build_id = i == 1;
+    listeners[i] = open_perf_event(attr, {});
+  }
+  Ring ring(listeners.front().get(), page_size());
+  if (!ring) return false;
+  for (const UniqueFd& listener : std::span(listeners).subspan(1)) {
+    if (ioctl(listener.get(), PERF_EVENT_IOC_SET_OUTPUT, listeners.front().get()) != 0) return false;
+  }
+  const SharedMapping code(open_regular_file("/proc/self/exe").get(), 0, page_size(), PROT_READ | PROT_EXEC);
+  size_t records = 0;
+  size_t marked = 0;
+  for (; ring.tail() < ring.head(); ring.pop()) {
+    ++records;
+    if ((load<perf_event_header>(ring.front().data()).misc & kMiscBuildId) != 0) ++marked;
+  }
+  return records == listeners.size() && marked == 1;
+}
+
 }  // namespace
 
 std::vector<EventScope> scopes_of_processes(const std::vector<pid_t>& pids) {
@@ -48,6 +78,10 @@ std::vector<EventScope> scopes_of_processes(const std::vector<pid_t>& pids) {
   return scopes;
 }
 
+bool is_unsupported(int code) {
+  return code == ENOENT || code == EOPNOTSUPP || code == EINVAL || code == ENODEV;
+}
+
 Error explain_hidden_kernel(const std::string& failure) {
   return {failure, "kernel.perf_event_paranoid is " + read_setting("/proc/sys/kernel/perf_event_paranoid"),
           "for the kernel too, run as root or with CAP_PERFMON, or set it to 1"};
@@ -56,8 +90,16 @@ Error explain_hidden_kernel(const std::string& failure) {
 UniqueFd open_perf_event(perf_event_attr attr, const EventScope& scope, int group_leader) {
   attr.size = sizeof(attr);
   const bool by_cgroup = scope.cgroup_fd >= 0;
-  UniqueFd fd(perf_event_open(&attr, by_cgroup ? scope.cgroup_fd : scope.task, scope.cpu, group_leader,
-                              by_cgroup ? PERF_FLAG_PID_CGROUP : 0));
+  const auto try_open = [&] {
+    return UniqueFd(perf_event_open(&attr, by_cgroup ? scope.cgroup_fd : scope.task, scope.cpu, group_leader,
+                                    by_cgroup ? PERF_FLAG_PID_CGROUP : 0));
+  };
+  UniqueFd fd = try_open();
+  // Apple's PMU insists on the bit that many others refuse.
+  if (!fd && errno == EOPNOTSUPP && attr.exclude_guest == 0) {
+    attr.exclude_guest = 1;
+    fd = try_open();
+  }
   // Not by a flag, which needs Linux 3.14. The only fork happens on this thread.
   if (fd) fcntl(fd.get(), F_SETFD, FD_CLOEXEC);
   return fd;
@@ -67,6 +109,10 @@ Error explain_open_failure(int code, const std::string& event, const EventScope&
   const std::string failure = scope.task == -1 ? "cannot profile the whole system"
                               : scope.task > 0 ? sformat("cannot profile task {}", scope.task)
                                                : "cannot profile";
+  if (is_unsupported(code)) {
+    return {"cannot use " + event, sformat("this machine has no counter that can ({})", describe_errno(code)),
+            "use -e cpu-clock, which needs none; a virtual machine may have to be given a PMU"};
+  }
   switch (code) {
     case EACCES:
     case EPERM:
@@ -88,13 +134,6 @@ Error explain_open_failure(int code, const std::string& event, const EventScope&
     case EBADF:
       return {failure, "that directory is not a cgroup with the perf_event controller",
               "give one in the cgroup2 tree"};
-    case ENOENT:
-    case ENODEV:
-    case EOPNOTSUPP:
-    case EINVAL:
-      return {"cannot use " + event,
-              sformat("this machine has no counter that can ({})", describe_errno(code)),
-              "use -e cpu-clock, which needs none; a virtual machine may have to be given a PMU"};
     default:
       return {failure, describe_errno(code)};
   }
@@ -119,8 +158,7 @@ perf_event_attr tracking_attr(KernelLevel level) {
   attr.exclude_kernel = attr.exclude_hv = 1;
   attr.mmap = attr.comm = attr.task = 1;
   attr.mmap2 = attr.comm_exec = level >= KernelLevel::kMappingInodes;
-  attr.ksymbol = level >= KernelLevel::kKernelSymbols;
-  attr.build_id = level >= KernelLevel::kBuildIds;
+  attr.ksymbol = attr.build_id = level >= KernelLevel::kOwnHeaders;
   apply_common_settings(attr, level);
   return attr;
 }
@@ -128,7 +166,11 @@ perf_event_attr tracking_attr(KernelLevel level) {
 KernelLevel probe_kernel_level(const EventScope& scope) {
   for (auto level = KernelLevel::kLostCounts;;
        level = static_cast<KernelLevel>(static_cast<int>(level) - 1)) {
-    if (open_perf_event(tracking_attr(level), scope)) return level;
+    perf_event_attr trial = tracking_attr(level);
+    trial.ksymbol = level == KernelLevel::kKernelSymbols;  // harmless while it is disabled
+    if (open_perf_event(trial, scope))
+      return level == KernelLevel::kLostCounts && listeners_have_own_headers() ? KernelLevel::kOwnHeaders
+                                                                               : level;
     const bool is_too_new = errno == EINVAL || errno == E2BIG || errno == ENOENT;
     if (!is_too_new || level == KernelLevel::kBase) throw explain_open_failure(errno, "cpu-clock", scope);
   }

@@ -21,8 +21,11 @@ struct EventScope {
 // One for each thread. Throws Error for a process that is not there.
 std::vector<EventScope> scopes_of_processes(const std::vector<pid_t>& pids);
 
-// Empty, with `errno` set, on failure.
+// Leaves guests out where the PMU cannot count them. Empty, with `errno` set, on failure.
 UniqueFd open_perf_event(perf_event_attr attr, const EventScope& scope, int group_leader = -1);
+
+// Whether an `errno` value of `open_perf_event` says that no PMU can do what was asked.
+bool is_unsupported(int code);
 
 // For a user who may profile only user space.
 Error explain_hidden_kernel(const std::string& failure);
@@ -36,8 +39,8 @@ enum class KernelLevel : uint8_t {
   kMappingInodes,  // 3.16; also dummy events, and a flag for exec
   kClockChoice,    // 4.1
   kKernelSymbols,  // 5.1
-  kBuildIds,       // 5.12
   kLostCounts,     // 6.0
+  kOwnHeaders,     // from September 2026: asking for build-ids or kernel symbols harms no other listener
 };
 
 // Asks the kernel itself, since vendors backport. Throws Error if it allows no event in `scope`.
@@ -59,7 +62,7 @@ struct EventReading {
   EventReading& operator+=(const EventReading& other);
 };
 
-// For an event with the common settings.
+// For an event whose read format has both times, as with the common settings.
 EventReading read_event(int fd);
 
 }  // namespace opaline

@@ -43,6 +43,7 @@ perf_event_attr parse_attr(std::string_view bytes, std::endian order) {
   attr.freq = flag(10);
   attr.sample_id_all = flag(18);
   attr.comm_exec = flag(24);
+  attr.build_id = flag(34);
   cursor.take(24);
   attr.branch_sample_type = cursor.u64();
   attr.sample_regs_user = cursor.u64();

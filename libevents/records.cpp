@@ -35,13 +35,35 @@ void decode_task(ByteCursor& cursor, Record& record) {
   record.tid = cursor.u32();
 }
 
-MapRecord decode_map(ByteCursor& cursor, uint32_t type, uint16_t misc) {
+// Before a fix of September 2026, the kernel marks an inode as a build-id if another listener has asked for
+// one. The mark alone also comes from perf, which adds build-ids of its own. Those do not fit an inode's
+// fields.
+bool has_build_id(ByteCursor fields, uint16_t misc, const perf_event_attr& attr) {
+  if ((misc & kMiscBuildId) == 0) return false;
+  const uint32_t major = fields.u32();
+  const uint32_t minor = fields.u32();
+  fields.u64();  // inode
+  const uint64_t generation = fields.u64();
+  const bool fits_inode = major >> 12 == 0 && minor >> 20 == 0 && generation >> 32 == 0;
+  return attr.build_id != 0 || !fits_inode;
+}
+
+// Before the same fix, each earlier listener adds to the size of a kernel symbol's record, which then ends in
+// stale bytes.
+std::string_view without_stale_bytes(std::string_view symbol_record, size_t trailer_size) {
+  constexpr size_t kNameOffset = 24;
+  const size_t name_end = symbol_record.find('\0', kNameOffset);
+  if (name_end == std::string_view::npos) return symbol_record;
+  return symbol_record.substr(0, name_end / 8 * 8 + 8 + trailer_size);
+}
+
+MapRecord decode_map(ByteCursor& cursor, uint32_t type, uint16_t misc, const perf_event_attr& attr) {
   MapRecord map{.start = cursor.u64(),
                 .size = cursor.u64(),
                 .offset = cursor.u64(),
                 .is_kernel = mode_of(misc) == CpuMode::kKernel};
   if (type == PERF_RECORD_MMAP2) {
-    if ((misc & kMiscBuildId) != 0) {
+    if (has_build_id(cursor, misc, attr)) {
       const auto size = cursor.next<uint8_t>();
       cursor.take(3);
       map.build_id = cursor.take(20).substr(0, size);
@@ -136,7 +158,7 @@ void RecordDecoder::decode_other(ByteCursor& cursor, uint32_t type, uint16_t mis
     case PERF_RECORD_MMAP:
     case PERF_RECORD_MMAP2:
       decode_task(cursor, record);
-      if ((misc & PERF_RECORD_MISC_MMAP_DATA) == 0) record.body = decode_map(cursor, type, misc);
+      if ((misc & PERF_RECORD_MISC_MMAP_DATA) == 0) record.body = decode_map(cursor, type, misc, attr_);
       break;
     case PERF_RECORD_COMM:
       decode_task(cursor, record);
@@ -209,9 +231,10 @@ void RecordDecoder::decode(std::string_view bytes, Record& record) {
         attr_.sample_id_all != 0 ? 8 * static_cast<size_t>(std::popcount(attr_.sample_type & kTrailerFields))
                                  : 0;
     if (trailer_size > cursor.rest().size()) return;
+    if (type == PERF_RECORD_KSYMBOL) bytes = without_stale_bytes(bytes, trailer_size);
     ByteCursor trailer(bytes.substr(bytes.size() - trailer_size), order_);
     if (trailer_size != 0) decode_identity(trailer, record, false);
-    cursor = ByteCursor(cursor.take(cursor.rest().size() - trailer_size), order_);
+    cursor = ByteCursor(cursor.take(bytes.size() - sizeof(perf_event_header) - trailer_size), order_);
     decode_other(cursor, type, misc, record);
   }
   if (cursor.overran()) record.body = {};

@@ -21,7 +21,7 @@ bool can_open(const std::string& name) {
   const EventCode& code = codes.front();
   perf_event_attr attr = code.attr;
   attr.disabled = 1;
-  const EventScope scope{.task = code.cpus.empty() || !code.core_type.empty() ? 0 : -1,
+  const EventScope scope{.task = code.is_uncore() ? -1 : 0,
                          .cpu = code.cpus.empty() ? -1 : code.cpus.front()};
   if (open_perf_event(attr, scope)) return true;
   attr.exclude_kernel = attr.exclude_hv = 1;

@@ -126,6 +126,11 @@ class Ocount {
       if (values[i].state == CounterValue::State::kUnsupported)
         notify_once(sformat("this machine cannot count {} for this target; 'ophelp' lists what it can",
                             set.counters()[i].name));
+      if (values[i].state == CounterValue::State::kNotCounted)
+        notify_once(
+            sformat("{} had no turn at a counter; count fewer events, use smaller groups, or free the "
+                    "watchdog's counter with 'sysctl kernel.nmi_watchdog=0'",
+                    set.counters()[i].name));
     }
     return report;
   }

@@ -13,6 +13,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+typedef struct seccomp_notif_resp (*Answer)(const struct seccomp_notif* call);
+
 static int install_filter(struct sock_filter* code, unsigned short length, unsigned flags) {
   const struct sock_fprog program = {length, code};
   return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
@@ -40,8 +42,7 @@ static struct seccomp_notif_resp let_through(void) {
 static struct seccomp_notif_resp fail_with(int error) { return (struct seccomp_notif_resp){.error = -error}; }
 
 // Gives the child's exit status, as a shell would.
-static int answer_calls(int listener, pid_t child,
-                        struct seccomp_notif_resp (*answer)(const struct seccomp_notif* call)) {
+static int answer_calls(int listener, pid_t child, Answer answer) {
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     struct pollfd watched = {listener, POLLIN, 0};

@@ -3,6 +3,7 @@
 //   bpf    there is no bpf call
 //   3.10   nor any other call, flag or perf feature that came later
 //   4.4    likewise for that release
+//   6.1    listeners share the headers of records, and it is an error to harm other programs' that way
 #include <errno.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -21,7 +22,7 @@ static int filter_call(unsigned call, unsigned action, unsigned flags) {
   return install_filter(code, 4, flags);
 }
 
-static struct seccomp_notif_resp answer(const struct seccomp_notif* call) {
+static struct seccomp_notif_resp answer_as_old(const struct seccomp_notif* call) {
   const struct perf_event_attr attr = attr_of(call);
   if (attr.ksymbol || attr.build_id || attr.read_format > 15) return fail_with(EINVAL);
   if (attr.inherit && (attr.read_format & PERF_FORMAT_GROUP)) return fail_with(EINVAL);
@@ -34,7 +35,19 @@ static struct seccomp_notif_resp answer(const struct seccomp_notif* call) {
   return let_through();
 }
 
-static int supervise(char** command) {
+// Each of a thread's listeners to itself gets the mark of a build-id, as if one before it had asked.
+static struct seccomp_notif_resp answer_with_shared_headers(const struct seccomp_notif* call) {
+  struct perf_event_attr attr = attr_of(call);
+  const int hears_others = call->data.args[1] != 0 || attr.inherit;
+  if (hears_others) return attr.build_id || attr.ksymbol ? fail_with(EPERM) : let_through();
+  attr.build_id = attr.mmap2;
+  const int memory = open_memory(call);
+  const ssize_t size = pwrite(memory, &attr, PERF_ATTR_SIZE_VER0, (off_t)call->data.args[0]);
+  close(memory);
+  return size < 0 ? fail_with(EFAULT) : let_through();
+}
+
+static int supervise(char** command, Answer answer) {
   const unsigned newer[] = {SYS_pidfd_open, SYS_openat2, SYS_memfd_create, SYS_getrandom,
                             SYS_statx,      SYS_clone3,  SYS_renameat2};
   const int listener =
@@ -42,7 +55,7 @@ static int supervise(char** command) {
   const pid_t child = fork();
   if (child == 0) {
     close(listener);
-    for (size_t i = 0; i < sizeof(newer) / sizeof(newer[0]); ++i)
+    for (size_t i = 0; answer == answer_as_old && i < sizeof(newer) / sizeof(newer[0]); ++i)
       filter_call(newer[i], SECCOMP_RET_ERRNO | ENOSYS, 0);
     execvp(command[0], command);
     _exit(127);
@@ -55,7 +68,8 @@ int main(int argc, char** argv) {
   if (strcmp(argv[1], "perf") == 0) filter_call(SYS_perf_event_open, SECCOMP_RET_ERRNO | EPERM, 0);
   filter_call(SYS_bpf, SECCOMP_RET_ERRNO | ENOSYS, 0);
   is_oldest = strcmp(argv[1], "3.10") == 0;
-  if (strchr(argv[1], '.') != NULL) return supervise(argv + 2);
+  if (strcmp(argv[1], "6.1") == 0) return supervise(argv + 2, answer_with_shared_headers);
+  if (strchr(argv[1], '.') != NULL) return supervise(argv + 2, answer_as_old);
   execvp(argv[2], argv + 2);
   return 127;
 }
