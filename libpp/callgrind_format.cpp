@@ -4,6 +4,7 @@
 
 #include "config.h"
 #include "libpp/call_graph.h"
+#include "libpp/even_samples.h"
 
 namespace opaline {
 namespace {
@@ -86,6 +87,9 @@ class CallgrindWriter {
 
 }  // namespace
 
-void write_callgrind(Report& report, Output& out) { CallgrindWriter(report, out).write(); }
+void write_callgrind(Report& report, Output& out) {
+  even_out_samples(report);
+  CallgrindWriter(report, out).write();
+}
 
 }  // namespace opaline

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "libpp/even_samples.h"
 #include "libpp/symbol_list.h"
 #include "libutil/bytes.h"
 #include "libutil/error.h"
@@ -125,6 +126,7 @@ void write_gmon(Report& report, Output& out, const Notify& notify) {
   if (!file)
     throw Error("cannot write gmon.out for " + report.profile.images[image].path,
                 report.binaries.explain_lack(image, "symbols"));
+  even_out_samples(report);
   Functions& functions = report.functions();
   Histogram samples;
   for (const SymbolRow& row : list_symbols(report)) {

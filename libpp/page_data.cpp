@@ -19,10 +19,19 @@ constexpr size_t kMostThreads = 1000;
 constexpr size_t kMostFunctionsWithSource = 500;
 constexpr size_t kMostLines = 12;
 // A weight is stored in these parts of the mean one.
-constexpr double kWeightGrain = 64;
+constexpr double kWeightGrain = 4096;
 // Nodes and rows take about 1.7 bytes each. Past this many the timeline gets coarser, to keep the page small.
 constexpr size_t kMostEntries = 1'900'000;
 constexpr size_t kFewestIntervals = 16;
+
+// 0 where samples are alike. A coarse step packs better, and only the lightest rows need a fine one.
+uint64_t stored_weight(const db::Amount& amount, const db::Amount& whole) {
+  if (whole.weight == 0) return 0;
+  constexpr double kCoarseStep = 64;
+  const double parts = percent(amount, whole) / 100 * static_cast<double>(whole.samples) * kWeightGrain;
+  const double step = parts < 4 * kCoarseStep ? 1 : kCoarseStep;
+  return static_cast<uint64_t>(std::max(1.0, std::round(parts / step) * step));
+}
 
 struct Group {
   uint32_t side;  // 1 for the baseline
@@ -125,11 +134,7 @@ class PageData {
         const db::Amount& amount = rows_[end].amount;
         nodes.increase(rows_[end].node, end == first ? 0 : rows_[end - 1].node);
         samples.number(amount.samples);
-        // 0 where samples are alike.
-        weights.number(whole.weight == 0
-                           ? 0
-                           : std::max(1.0, std::round(percent(amount, whole) / 100 *
-                                                      static_cast<double>(whole.samples) * kWeightGrain)));
+        weights.number(stored_weight(amount, whole));
       }
       for (const size_t value :
            std::array<size_t, 5>{group.side, group.event, group.thread, group.interval, end - first})
@@ -169,22 +174,22 @@ class PageData {
 
   void write_sources() {
     struct Lines {
-      uint64_t samples = 0;
-      std::map<std::pair<std::string, uint32_t>, uint64_t> by_line;
+      db::Amount amount;
+      std::map<std::pair<std::string, uint32_t>, db::Amount> by_line;
     };
-    HashMap<uint64_t, uint64_t> by_frame;
+    HashMap<uint64_t, db::Amount> by_frame;
     for (const Row& row : request_.sources ? std::span(report_.profile.rows) : std::span<Row>())
       by_frame[uint64_t{report_.grouping.class_of(row)} << 32 | report_.profile.nodes[row.node].frame] +=
-          row.amount.samples;
+          row.amount;
     std::map<std::pair<uint32_t, uint32_t>, Lines> by_label;  // and event
-    for (const auto& [key, samples] : by_frame) {
+    for (const auto& [key, amount] : by_frame) {
       const db::Frame& frame = report_.profile.frames[static_cast<uint32_t>(key)];
       const SourceLine line = report_.functions().line(frame.image, frame.offset);
       if (line.file.empty()) continue;
       Lines& lines = by_label[{labels_[0][report_.functions().at(static_cast<uint32_t>(key)).back()],
                                static_cast<uint32_t>(key >> 32)}];
-      lines.samples += samples;
-      lines.by_line[{line.file, line.line}] += samples;
+      lines.amount += amount;
+      lines.by_line[{line.file, line.line}] += amount;
     }
     const auto largest = [](const auto& map, size_t count, const auto& size_of) {
       std::vector<const typename std::remove_cvref_t<decltype(map)>::value_type*> entries;
@@ -196,12 +201,13 @@ class PageData {
       return entries;
     };
     json_.begin_array();
-    for (const auto* function :
-         largest(by_label, kMostFunctionsWithSource, [](const Lines& lines) { return lines.samples; })) {
-      for (const auto* line : largest(function->second.by_line, kMostLines, std::identity())) {
+    for (const auto* function : largest(by_label, kMostFunctionsWithSource,
+                                        [](const Lines& lines) { return magnitude(lines.amount); })) {
+      for (const auto* line : largest(function->second.by_line, kMostLines, magnitude)) {
         json_.object("label", function->first.first, "event", function->first.second, "file",
                      report_.file_name(line->first.first), "line", line->first.second, "samples",
-                     line->second, "text", source_line(line->first.first, line->first.second));
+                     line->second.samples, "value", magnitude(line->second), "text",
+                     source_line(line->first.first, line->first.second));
       }
     }
     json_.end_array();

@@ -1,15 +1,31 @@
 #include "libpp/xml_format.h"
 
 #include <algorithm>
+#include <cctype>
 #include <map>
 #include <set>
 #include <tuple>
 
 #include "libpp/call_graph.h"
+#include "libpp/even_samples.h"
+#include "libutil/error.h"
 #include "libutil/xml.h"
 
 namespace opaline {
 namespace {
+
+// For the attributes that the schema wants as XML names: these hold no blanks, and start with no digit.
+std::string xml_name(std::string text, std::string_view punctuation = "-.") {
+  const auto is_foreign = [&](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) == 0 && punctuation.find(c) == std::string_view::npos;
+  };
+  std::ranges::replace_if(text, is_foreign, '_');
+  if (text.empty()) return "unknown";
+  return std::isalpha(static_cast<unsigned char>(text.front())) != 0 ? text : "_" + text;
+}
+
+// The schema wants a number also where threads are merged.
+int64_t task_id(uint32_t id) { return id == db::kNone ? -1 : int64_t{id}; }
 
 class XmlWriter {
  public:
@@ -29,13 +45,19 @@ class XmlWriter {
   }
 
   void write() {
-    write_head();
     std::vector<CallBlock> blocks = request_.call_graph ? list_call_graph(report_) : std::vector<CallBlock>();
     for (SymbolRow& row : request_.call_graph ? std::vector<SymbolRow>() : list_symbols(report_))
       blocks.push_back({std::move(row), {}, {}, {}});
+    if (blocks.empty())
+      throw Error("cannot write XML", "its schema needs a function, and none is left",
+                  "lower --threshold, or select more");
+    write_head();
     write_body(blocks);
     write_symbol_table(blocks);
-    if (report_.options.details) write_details();
+    if (report_.options.details) {
+      write_details();
+      write_code();
+    }
     out_.write("</profile>\n");
   }
 
@@ -62,7 +84,7 @@ class XmlWriter {
     for (const SampleClass& column : columns_) cpus = std::max(cpus, column.cpu + 1);
     out_.print(
         "<?xml version=\"1.0\" ?>\n<profile  schemaversion=\"3.1\" cputype=\"{}\"\n processor=\"{}\"\n",
-        xml_text(machine.architecture), xml_text(machine.cpu));
+        xml_name(machine.architecture), xml_name(machine.cpu));
     if (by_cpu) out_.print(" separatedcpus=\"{}\"\n", cpus);
     out_.print(" mhz=\"{:.6g}\"\n title=\"{}\">\n<options  session=\"{}\"",
                static_cast<double>(machine.kilohertz) / 1000, xml_text(request_.command_line),
@@ -79,11 +101,11 @@ class XmlWriter {
     out_.write("/>\n<setup>\n");
     for (uint32_t i = 0; i < events_.size(); ++i) {
       const db::Event& event = report_.profile.events[events_[i]].run.event;
-      if (event.is_oprofile_timer()) {
+      if (event.is_oprofile_timer() && events_.size() == 1) {
         out_.write("<timersetup  rtcinterrupts=\"0\"/>\n");
       } else {
         out_.print("<eventsetup  id=\"{}\" eventname=\"{}\" unitmask=\"{}\" setupcount=\"{}\"/>\n", i,
-                   xml_text(event.name), event.unit_mask, event.period);
+                   xml_name(event.name, "-.:"), event.unit_mask, event.period);
       }
     }
     out_.write("</setup>\n\n");
@@ -122,6 +144,9 @@ class XmlWriter {
     for (const CallBlock* block : blocks)
       std::ranges::transform(by_class(block->self.amounts, owner), sum, sum.begin(), std::plus());
     write_counts(sum);
+    // A process or thread needs a count, even if it is listed only for functions that call others.
+    if (owner.pid != db::kNone && std::ranges::count(sum, 0) == std::ssize(sum))
+      out_.print("<count{}>\n0</count>\n", sum.size() > 1 ? "  class=\"c0\"" : "");
   }
 
   [[nodiscard]] std::string image_path(const SymbolRow& row) const {
@@ -213,7 +238,7 @@ class XmlWriter {
     out_.print("<process  pid=\"{}\" name=\"{}\">\n", pid, xml_text(application));
     write_sum(all.values(), {pid});
     for (const auto& [tid, members] : threads) {
-      out_.print("<thread  tid=\"{}\">\n", tid == db::kNone ? "all" : std::to_string(tid));
+      out_.print("<thread  tid=\"{}\">\n", task_id(tid));
       write_sum(members, {pid, tid});
       write_images(members, {pid, tid});
       out_.write("</thread>\n");
@@ -248,17 +273,24 @@ class XmlWriter {
     out_.write("<detailtable>\n");
     for (const auto& [id, details] : details_) {
       const uint32_t image = functions_[symbols_[id]].image;
+      if (details.empty()) continue;
       out_.print("<symboldetails  id=\"{}\">\n", id);
       for (const Detail& detail : details) {
-        out_.print("<detaildata  id=\"{}\"  vmaoffset=\"{:08x}\"", &detail - details.data(),
-                   functions_.address(image, detail.offset));
+        // The schema wants an even number of digits.
+        const uint64_t address = functions_.address(image, detail.offset);
+        out_.print("<detaildata  id=\"{}\"  vmaoffset=\"{:0{}x}\"", &detail - details.data(), address,
+                   address > UINT32_MAX ? 16 : 8);
         write_source([&] { return functions_.line(image, detail.offset); });
         out_.print(">\n<count  class=\"{}\">\n{}</count>\n</detaildata>\n",
                    classes_.size() > 1 ? sformat("c{}", detail.sample_class) : "", detail.samples);
       }
       out_.write("</symboldetails>\n");
     }
-    out_.write("</detailtable>\n<bytestable>\n");
+    out_.write("</detailtable>\n");
+  }
+
+  void write_code() {
+    std::string table;
     for (uint32_t id = 0; id < symbols_.size(); ++id) {
       const Function& function = functions_[symbols_[id]];
       const auto& binary = report_.binaries.search(function.image).files.binary;
@@ -267,9 +299,9 @@ class XmlWriter {
           functions_.address(symbols_[id]), static_cast<size_t>(std::min<uint64_t>(function.size, 1 << 24))));
       std::ranges::transform(hex, hex.begin(),
                              [](char digit) { return static_cast<char>(std::toupper(digit)); });
-      out_.print("<bytes  id=\"{}\">\n{}</bytes>\n", id, hex);
+      append_format(table, "<bytes  id=\"{}\">\n{}</bytes>\n", id, hex);
     }
-    out_.write("</bytestable>\n");
+    if (!table.empty()) out_.print("<bytestable>\n{}</bytestable>\n", table);
   }
 
   Report& report_;
@@ -288,6 +320,7 @@ class XmlWriter {
 }  // namespace
 
 void write_xml(Report& report, const XmlRequest& request, Output& out) {
+  even_out_samples(report);
   XmlWriter(report, request, out).write();
 }
 

@@ -5,7 +5,8 @@
  * @typedef {{name: string, short: string, image: string, kind: number}} Label
  * @typedef {{pid: ?number, tid: ?number, name: string, process: string}} Thread
  * @typedef {{from: string, to: string, begin: number, end: number, counters: (?number)[]}} Interval
- * @typedef {{label: number, event: number, file: string, line: number, samples: number, text: string}} SourceLine
+ * @typedef {{label: number, event: number, file: string, line: number, samples: number, value: number,
+ *   text: string}} SourceLine
  * @typedef {{name: string, rate: string, microseconds: number, duration: boolean}} SampledEvent
  * @typedef {{
  *   target: string, machine: string, titles: string[], notices: string[], events: SampledEvent[], threads: Thread[],
@@ -84,8 +85,9 @@ class Sums {
     const self = (this.self = new Float64Array(about.nodes));
     const isWeighted = rowWeights.some((weight) => weight !== 0);
     const selfSamples = (this.selfSamples = isWeighted ? new Float64Array(about.nodes) : self);
-    // These two leave the period out of the filter.
+    // These three leave the period out of the filter.
     this.byInterval = new Float64Array(about.intervals.length + 1);
+    this.valueByInterval = new Float64Array(about.intervals.length + 1);
     this.byThread = new Float64Array(about.threads.length);
     this.value = this.samples = 0;
     for (let group = 0, row = 0; group < groups.length; group += GROUP_FIELDS) {
@@ -94,18 +96,23 @@ class Sums {
       const isInPeriod = side !== 0 || (interval >= filter.first && interval <= filter.last);
       const isShown = filter.threads[thread];
       let all = 0;
+      let allValue = 0;
       for (let node = 0; row < end && groupSide === side && event === filter.event; row++) {
         node += rowSteps[row];
         all += rowSamples[row];
-        if (!isShown || !isInPeriod) continue;
         const value = rowWeights[row] / about.grain || rowSamples[row];
+        allValue += value;
+        if (!isShown || !isInPeriod) continue;
         self[node] += value;
         if (isWeighted) selfSamples[node] += rowSamples[row];
         this.value += value;
       }
       row = end;
       this.byThread[thread] += all;
-      if (isShown && about.threads[thread].process !== "[idle]") this.byInterval[interval] += all;
+      if (isShown && about.threads[thread].process !== "[idle]") {
+        this.byInterval[interval] += all;
+        this.valueByInterval[interval] += allValue;
+      }
       if (isShown && isInPeriod) this.samples += all;
     }
     /** @param {Float64Array} own */

@@ -140,9 +140,9 @@ function describeFunction(profile, view) {
   });
   const lines = profile.about.sources.filter((line) => line.label === view.selected && line.event === view.event);
   if (!lines.length) return parts;
-  const rows = lines.map(({ samples: count, file, line, text }) => ({
+  const rows = lines.map(({ samples: count, value, file, line, text }) => ({
     cells: [
-      { text: formatCount(count), share: (100 * count) / lines[0].samples },
+      { text: formatCount(count), share: (100 * value) / lines[0].value },
       { text: `${file}:${line}`, tip: `${file}:${line}` },
       { text, tip: text },
     ],

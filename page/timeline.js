@@ -67,7 +67,7 @@ class Timeline {
       pen.globalAlpha = 1;
       return highest;
     };
-    drawTrack(this.intervals.map((_, i) => sums.byInterval[i]), LOAD_HEIGHT, LOAD_HEIGHT, accent);
+    drawTrack(this.intervals.map((_, i) => sums.valueByInterval[i]), LOAD_HEIGHT, LOAD_HEIGHT, accent);
     pen.font = "11px system-ui, sans-serif";
     this.tracks.forEach((counter, track) => {
       const bottom = LOAD_HEIGHT + (track + 1) * TRACK_HEIGHT;
