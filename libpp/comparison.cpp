@@ -81,23 +81,25 @@ void write_comparison_text(Report& baseline, Report& current, std::vector<Change
 void write_comparison_table(Report& baseline, Report& current, std::vector<Change> changes,
                             TableWriter& table) {
   const Comparison comparison(baseline, current);
+  const auto cells = [&](const Change& change, size_t i) -> TableRow {
+    Report& owner = *change.owner;
+    const auto difference = comparison.difference(change, i);
+    return {{"event", current.profile.events[current.grouping.classes()[i].event].run.event.name},
+            {"application", owner.grouping.application_path(change.row.key.application)},
+            {"image", owner.profile.images[owner.functions()[change.row.key.function].image].path},
+            {"symbol", owner.functions().name(change.row.key.function)},
+            {"baseline_samples", change.before[i].samples},
+            {"baseline_percent", percent(change.before[i], baseline.totals[i])},
+            {"samples", change.after[i].samples},
+            {"percent", percent(change.after[i], current.totals[i])},
+            {"difference", difference ? Cell(*difference) : Cell()},
+            {"cost_change", change.verdicts[i].percent ? Cell(*change.verdicts[i].percent) : Cell()},
+            {"significant", uint64_t{change.verdicts[i].is_real}}};
+  };
+  if (!changes.empty()) table.name_columns(cells(changes.front(), 0));
   comparison.arrange(changes);
   for (const Change& change : changes) {
-    Report& owner = *change.owner;
-    for (size_t i = 0; i < change.verdicts.size(); ++i) {
-      const auto difference = comparison.difference(change, i);
-      table.add({{"event", current.profile.events[current.grouping.classes()[i].event].run.event.name},
-                 {"application", owner.grouping.application_path(change.row.key.application)},
-                 {"image", owner.profile.images[owner.functions()[change.row.key.function].image].path},
-                 {"symbol", owner.functions().name(change.row.key.function)},
-                 {"baseline_samples", change.before[i].samples},
-                 {"baseline_percent", percent(change.before[i], baseline.totals[i])},
-                 {"samples", change.after[i].samples},
-                 {"percent", percent(change.after[i], current.totals[i])},
-                 {"difference", difference ? Cell(*difference) : Cell()},
-                 {"cost_change", change.verdicts[i].percent ? Cell(*change.verdicts[i].percent) : Cell()},
-                 {"significant", uint64_t{change.verdicts[i].is_real}}});
-    }
+    for (size_t i = 0; i < change.verdicts.size(); ++i) table.add(cells(change, i));
   }
   table.finish();
 }

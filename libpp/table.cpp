@@ -10,11 +10,15 @@ class CsvWriter : public TableWriter {
  public:
   CsvWriter(Output& out, bool header) : out_(out), needs_header_(header) {}
 
+  void name_columns(const TableRow& example) override {
+    if (!needs_header_) return;
+    needs_header_ = false;
+    for (const auto& cell : example)
+      out_.print("{}{}", csv_field(cell.first), &cell == &example.back() ? '\n' : ',');
+  }
+
   void add(const TableRow& row) override {
-    if (std::exchange(needs_header_, false)) {
-      for (const auto& cell : row)
-        out_.print("{}{}", csv_field(cell.first), &cell == &row.back() ? '\n' : ',');
-    }
+    name_columns(row);
     for (const auto& cell : row) {
       std::visit([this](const auto& value) { write(value); }, cell.second);
       out_.write(&cell == &row.back() ? "\n" : ",");

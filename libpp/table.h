@@ -19,6 +19,8 @@ using TableRow = std::vector<std::pair<const char*, Cell>>;
 class TableWriter {
  public:
   virtual ~TableWriter() = default;
+  // For a table that may stay empty: gives the names of the columns, from a row whose values are ignored.
+  virtual void name_columns(const TableRow& /*example*/) {}
   virtual void add(const TableRow& row) = 0;
   virtual void finish() = 0;
 };

@@ -8,9 +8,10 @@ namespace {
 
 Cell id_cell(uint32_t id) { return id == db::kNone ? Cell() : Cell(uint64_t{id}); }
 
-void add_image(const Report& report, uint32_t image, TableRow& row) {
-  row.emplace_back("image", report.profile.images[image].path);
-  row.emplace_back("identity", report.profile.images[image].identity);
+TableRow image_cells(const Report& report, uint32_t application, uint32_t image) {
+  return {{"application", report.grouping.application_path(application)},
+          {"image", report.profile.images[image].path},
+          {"identity", report.profile.images[image].identity}};
 }
 
 std::string symbol_cell(Report& report, uint32_t function) {
@@ -21,8 +22,7 @@ std::string symbol_cell(Report& report, uint32_t function) {
 }
 
 TableRow symbol_cells(Report& report, SymbolKey key) {
-  TableRow row = {{"application", report.grouping.application_path(key.application)}};
-  add_image(report, report.functions()[key.function].image, row);
+  TableRow row = image_cells(report, key.application, report.functions()[key.function].image);
   row.emplace_back("symbol", symbol_cell(report, key.function));
   return row;
 }
@@ -35,43 +35,85 @@ void add_place(const Report& report, const auto& address, const auto& source, Ta
   row.emplace_back("line", line.file.empty() ? Cell() : Cell(uint64_t{line.line}));
 }
 
+TableRow class_row(const Report& report, const TableRow& subject, size_t class_id, const db::Amount& amount) {
+  const SampleClass& column = report.grouping.classes()[class_id];
+  const db::Event& event = report.profile.events[column.event].run.event;
+  TableRow row = {{"event", event.name}};
+  row.insert(row.end(), subject.begin(), subject.end());
+  row.insert(row.end(), {{"samples", amount.samples},
+                         {"percent", percent(amount, report.totals[class_id])},
+                         {"weight", events_in(amount, event)},
+                         {"tgid", id_cell(column.pid)},
+                         {"tid", id_cell(column.tid)},
+                         {"cpu", id_cell(column.cpu)}});
+  return row;
+}
+
 // Writes a row for each class that has samples.
 void write_classes(const Report& report, const TableRow& subject, const Amounts& amounts,
                    TableWriter& table) {
   for (const auto& [i, amount] : amounts) {
-    if (amount.samples == 0) continue;
-    const SampleClass& column = report.grouping.classes()[i];
-    const db::Event& event = report.profile.events[column.event].run.event;
-    TableRow row = {{"event", event.name}};
-    row.insert(row.end(), subject.begin(), subject.end());
-    row.insert(row.end(), {{"samples", amount.samples},
-                           {"percent", percent(amount, report.totals[i])},
-                           {"weight", events_in(amount, event)},
-                           {"tgid", id_cell(column.pid)},
-                           {"tid", id_cell(column.tid)},
-                           {"cpu", id_cell(column.cpu)}});
-    table.add(row);
+    if (amount.samples != 0) table.add(class_row(report, subject, i, amount));
   }
+}
+
+// A report has at least one row, even if the threshold hides them all.
+SymbolKey any_symbol(Report& report) {
+  const Row& row = report.profile.rows.front();
+  return {report.grouping.application_of(row), report.function_of(row)};
+}
+
+TableRow function_cells(Report& report, SymbolKey key) {
+  Functions& functions = report.functions();
+  TableRow row = symbol_cells(report, key);
+  add_place(
+      report, [&] { return functions.address(key.function); }, [&] { return functions.line(key.function); },
+      row);
+  return row;
+}
+
+TableRow arc_cells(Report& report, SymbolKey key, const char* relation, const SymbolRow* other) {
+  TableRow row = symbol_cells(report, key);
+  row.emplace_back("relation", relation);
+  row.emplace_back(
+      "other_image",
+      other == nullptr ? "" : report.profile.images[report.functions()[other->key.function].image].path);
+  row.emplace_back("other_symbol", other == nullptr ? "" : symbol_cell(report, other->key.function));
+  return row;
+}
+
+TableRow tree_cells(Report& report, const TreeLine& line, const db::Amount& whole) {
+  const bool is_function = line.function != db::kNone;
+  return {{"depth", uint64_t{line.depth}},
+          {"image", is_function ? report.profile.images[report.functions()[line.function].image].path
+                                : report.grouping.application_path(line.application)},
+          {"symbol", is_function ? symbol_cell(report, line.function) : ""},
+          {"total_samples", line.total.samples},
+          {"total_percent", percent(line.total, whole)},
+          {"self_samples", line.self.samples},
+          {"self_percent", percent(line.self, whole)}};
 }
 
 }  // namespace
 
 void write_summary_table(Report& report, TableWriter& table) {
+  table.name_columns(class_row(report, image_cells(report, 0, 0), 0, {}));
   for (const ApplicationSummary& application : summarize(report)) {
-    for (const ImageSummary& image : application.images) {
-      TableRow row = {{"application", report.grouping.application_path(application.application)}};
-      add_image(report, image.image, row);
-      write_classes(report, row, image.amounts, table);
-    }
+    for (const ImageSummary& image : application.images)
+      write_classes(report, image_cells(report, application.application, image.image), image.amounts, table);
   }
 }
 
 void write_symbols_table(Report& report, TableWriter& table) {
   Functions& functions = report.functions();
+  table.name_columns(class_row(report, function_cells(report, any_symbol(report)), 0, {}));
   for (const SymbolRow& symbol : list_symbols(report)) {
-    const uint32_t function = symbol.key.function;
-    const uint32_t image = functions[function].image;
-    TableRow row = symbol_cells(report, symbol.key);
+    if (!report.options.details) {
+      write_classes(report, function_cells(report, symbol.key), symbol.amounts, table);
+      continue;
+    }
+    const uint32_t image = functions[symbol.key.function].image;
+    const TableRow row = symbol_cells(report, symbol.key);
     for (const auto& detail : symbol.by_offset) {
       TableRow detailed = row;
       add_place(
@@ -79,23 +121,14 @@ void write_symbols_table(Report& report, TableWriter& table) {
           [&] { return functions.line(image, detail.first); }, detailed);
       write_classes(report, detailed, detail.second, table);
     }
-    if (report.options.details) continue;
-    add_place(
-        report, [&] { return functions.address(function); }, [&] { return functions.line(function); }, row);
-    write_classes(report, row, symbol.amounts, table);
   }
 }
 
 void write_call_graph_table(Report& report, TableWriter& table) {
+  table.name_columns(class_row(report, arc_cells(report, any_symbol(report), "", nullptr), 0, {}));
   for (const CallBlock& block : list_call_graph(report, NamelessArcs::kKeep)) {
     const auto write = [&](const char* relation, const Amounts& amounts, const SymbolRow* other) {
-      TableRow row = symbol_cells(report, block.self.key);
-      row.emplace_back("relation", relation);
-      row.emplace_back(
-          "other_image",
-          other == nullptr ? "" : report.profile.images[report.functions()[other->key.function].image].path);
-      row.emplace_back("other_symbol", other == nullptr ? "" : symbol_cell(report, other->key.function));
-      write_classes(report, row, amounts, table);
+      write_classes(report, arc_cells(report, block.self.key, relation, other), amounts, table);
     };
     write("self", block.self.amounts, nullptr);
     write("total", block.total, nullptr);
@@ -106,17 +139,9 @@ void write_call_graph_table(Report& report, TableWriter& table) {
 
 void write_tree_table(Report& report, TreeDirection direction, TableWriter& table) {
   const db::Amount whole = report.totals.sum();
-  for (const TreeLine& line : list_call_tree(report, direction)) {
-    const bool is_function = line.function != db::kNone;
-    table.add({{"depth", uint64_t{line.depth}},
-               {"image", is_function ? report.profile.images[report.functions()[line.function].image].path
-                                     : report.grouping.application_path(line.application)},
-               {"symbol", is_function ? symbol_cell(report, line.function) : ""},
-               {"total_samples", line.total.samples},
-               {"total_percent", percent(line.total, whole)},
-               {"self_samples", line.self.samples},
-               {"self_percent", percent(line.self, whole)}});
-  }
+  const std::vector<TreeLine> lines = list_call_tree(report, direction);
+  table.name_columns(tree_cells(report, {.application = 0}, whole));
+  for (const TreeLine& line : lines) table.add(tree_cells(report, line, whole));
 }
 
 }  // namespace opaline
