@@ -24,8 +24,15 @@ std::string annotated_line(const Report& report, const Amounts* amounts, std::st
   return text + printable(line);
 }
 
-std::string function_total(Report& report, uint32_t function, const Amounts& amounts) {
-  return sformat(" /* {} total: {} */", report.functions().name(function), format_counts(report, amounts));
+std::string function_totals(Report& report, std::span<const SymbolRow* const> functions) {
+  std::string text = " /* ";
+  Amounts total;
+  for (const SymbolRow* row : functions) {
+    text.append(report.functions().name(row->key.function)) += ' ';
+    if (functions.size() > 1) text.append(format_counts(report, row->amounts)) += ", ";
+    total.add(row->amounts);
+  }
+  return sformat("{}total: {} */", text, format_counts(report, total));
 }
 
 std::string comment_block(const std::vector<std::string>& lines) {

@@ -1,9 +1,10 @@
 // What annotated source and annotated assembly share.
 #pragma once
 
+#include <span>
 #include <string>
 
-#include "libpp/report.h"
+#include "libpp/symbol_list.h"
 
 namespace opaline {
 
@@ -13,8 +14,8 @@ std::string format_counts(const Report& report, const Amounts& amounts);
 // A line behind its counts, or behind blanks if `amounts` is null. Tabs are kept.
 std::string annotated_line(const Report& report, const Amounts* amounts, std::string_view line);
 
-// " /* NAME total: COUNT PERCENT */"
-std::string function_total(Report& report, uint32_t function, const Amounts& amounts);
+// " /* NAME total: COUNTS */" or, for several, " /* NAME COUNTS, NAME COUNTS, total: COUNTS */".
+std::string function_totals(Report& report, std::span<const SymbolRow* const> functions);
 
 // `lines` as a C comment.
 std::string comment_block(const std::vector<std::string>& lines);

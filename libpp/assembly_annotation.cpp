@@ -49,7 +49,7 @@ ListedFunction describe(Report& report, const SymbolRow& row) {
   }
   listed.title =
       sformat("{:0{}x} <{}>:{}\n", listed.start - origin_of(listed), listed.file->is_64_bit() ? 16 : 8,
-              printable(function.symbol), function_total(report, row.key.function, row.amounts));
+              printable(function.symbol), function_totals(report, std::array{&row}));
   for (const auto& [offset, amounts] : row.by_offset) listed.samples[address(offset)] = &amounts;
   return listed;
 }

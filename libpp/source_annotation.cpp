@@ -7,6 +7,7 @@
 #include "libpp/annotation.h"
 #include "libpp/symbol_list.h"
 #include "libutil/error.h"
+#include "libutil/staging.h"
 
 namespace opaline {
 namespace {
@@ -26,7 +27,12 @@ std::vector<SourceFile> count_lines(Report& report, const Notify& notify) {
     return files.try_emplace(source.file, SourceFile{source.file, {}, {}, {}}).first->second;
   };
   Functions& functions = report.functions();
-  for (const SymbolRow& row : count_symbols(report)) {
+  std::vector<SymbolRow> rows = count_symbols(report);
+  std::ranges::sort(rows, {}, [&](const SymbolRow& row) {
+    return std::pair(functions[row.key.function].image, functions[row.key.function].start);
+  });
+  std::map<std::pair<std::string, uint32_t>, std::vector<const SymbolRow*>> by_first_line;
+  for (const SymbolRow& row : rows) {
     for (const auto& [offset, amounts] : row.by_offset) {
       const SourceLine source = functions.line(functions[row.key.function].image, offset);
       SourceFile& file = file_at(source);
@@ -34,9 +40,10 @@ std::vector<SourceFile> count_lines(Report& report, const Notify& notify) {
       file.lines[source.line].add(amounts);
     }
     const SourceLine first = functions.line(row.key.function);
-    if (!first.file.empty())
-      file_at(first).comments[first.line] += function_total(report, row.key.function, row.amounts);
+    if (!first.file.empty()) by_first_line[{first.file, first.line}].push_back(&row);
   }
+  for (const auto& [first, sharers] : by_first_line)
+    file_at({first.first, first.second}).comments[first.second] = function_totals(report, sharers);
   if (const auto lineless = files.extract(""))
     notify(sformat("{} have no source line", counted(lineless.mapped().total.sum().samples, "sample")));
   std::vector<SourceFile> sorted;
@@ -113,7 +120,9 @@ void annotate_source(Report& report, const SourceOptions& options, const std::st
   std::erase_if(files, [&](const SourceFile& file) {
     return !is_wanted(options, file.path) || !report.reaches_threshold(file.total, report.totals);
   });
-  if (options.output_directory.empty()) out.write(preamble);
+  std::optional<StagedDirectory> directory;
+  if (!options.output_directory.empty()) directory.emplace(options.output_directory);
+  if (!directory) out.write(preamble);
   for (const SourceFile& file : files) {
     const auto [found, text] = read_source(report, options, file.path);
     if (found.empty())
@@ -121,21 +130,22 @@ void annotate_source(Report& report, const SourceOptions& options, const std::st
     const std::string total = comment_block({sformat("Total samples for file : \"{}\"", file.path), "",
                                              format_counts(report, file.total)}) +
                               "\n\n";
-    if (options.output_directory.empty()) {
+    if (!directory) {
       out.write(total);
       write_lines(report, file, text, out);
       continue;
     }
-    const std::string path =
-        options.output_directory + std::filesystem::path("/" + file.path).lexically_normal().string();
+    const std::string inner = std::filesystem::path("/" + file.path).lexically_normal().string();
+    const std::string path = options.output_directory + inner;
     if (!found.empty() && real_path(path) == real_path(found))
       throw Error("cannot write " + path, "it is the source itself", "choose another --output-dir");
-    make_directories(std::string(directory_name(path)));
-    Output copy(path);
+    make_directories(std::string(directory_name(directory->path() + inner)));
+    Output copy(directory->path() + inner);
     write_lines(report, file, text, copy);
     copy.write(total + preamble);
     copy.finish();
   }
+  if (directory) directory->commit();
 }
 
 }  // namespace opaline

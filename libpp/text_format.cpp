@@ -152,7 +152,13 @@ void write_call_graph_text(Report& report, Output& out) {
   write_preamble(report, out);
   const std::vector<CallBlock> blocks = list_call_graph(report);
   SymbolColumns columns{.application = report.has_several_applications};
-  for (const CallBlock& block : blocks) columns.make_room_for(report, block.self.key);
+  for (const CallBlock& block : blocks) {
+    columns.make_room_for(report, block.self.key);
+    // With libraries merged each image is its own application, but OProfile lists a callee under its
+    // caller's.
+    for (const SymbolRow& callee : block.callees)
+      columns.image |= callee.key.application != block.self.key.application;
+  }
   SymbolLayout layout(report, out, columns);
   layout.write_titles();
   const std::string rule = std::string(79, '-') + "\n";
