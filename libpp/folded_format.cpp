@@ -31,7 +31,10 @@ void write_folded(Report& report, Output& out) {
             [&](uint32_t node, size_t depth) {
               lengths.resize(depth + 1);
               stack.resize(lengths.back());
-              lengths.push_back(stack.append(depth == 0 ? "" : ";").append(names[tree[node].frame]).size());
+              const std::string& name = names[tree[node].frame];
+              // Stacks that were imported as folded have no program, and go out as they came.
+              if (depth != 0 || name != db::kFoldedImage) stack.append(stack.empty() ? "" : ";").append(name);
+              lengths.push_back(stack.size());
               if (const uint64_t count = tree.self(node).samples == 0 ? 0 : sharer.take(tree.self(node));
                   count != 0) {
                 out.write(stack);

@@ -4,27 +4,13 @@
 #include <cerrno>
 
 #include "libdb/writer.h"
+#include "libpp/named_stacks.h"
 #include "libpp/oprofile_file.h"
 #include "libpp/oprofile_session.h"
 #include "libutil/error.h"
 #include "libutil/output.h"
 
 namespace opaline {
-namespace {
-
-void add_names(db::Tables& tables, ImageFinder& finder) {
-  const auto offsets = tables.offsets_by_image();
-  for (uint32_t image = 0; image < tables.images.size(); ++image) {
-    const ImageFiles files = finder.find(tables.images[image]).files;
-    if (!files.debug) continue;
-    tables.images[image].segments = files.segments;
-    for (NamedRange& function : files.functions_at(offsets[image])) {
-      tables.symbols.push_back({image, function.start, function.size, std::move(function.name)});
-    }
-  }
-}
-
-}  // namespace
 
 uint64_t import_oprofile_profile(const std::string& directory, const BinaryOptions& binaries,
                                  db::Storage& storage, const Notify& notify,
@@ -34,7 +20,7 @@ uint64_t import_oprofile_profile(const std::string& directory, const BinaryOptio
   uint64_t samples = 0;
   for (db::Segment& segment : read_oprofile_profile(directory, binaries.root, notify, progress)) {
     std::ranges::for_each(segment.total.notes, notify);
-    add_names(segment.total.tables, finder);
+    add_names_from_files(segment.total.tables, finder);
     db::DatabaseWriter(storage, segment.run, SIZE_MAX).write(segment.total, compressor);
     if (segment.run.stacks != db::StackMode::kArcs) samples += segment.total.samples();
   }

@@ -1,9 +1,25 @@
-// The field numbers of pprof's profile.proto.
+// The field numbers of pprof's profile.proto, and what its import and export agree on.
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "libdb/model.h"
 
 namespace opaline::pprof {
+
+// An imported event's description is this and its unit, for which a session has no field.
+inline constexpr std::string_view kUnitPrefix = "from pprof, in ";
+// With several events, the type that counts an event's samples has its name and this.
+inline constexpr std::string_view kSamplesSuffix = "_samples";
+
+// For an imported event whose counts are the values of a type, such as bytes, and not samples.
+inline std::optional<std::string_view> unit_of_counts(const db::Event& event) {
+  if (!event.description.starts_with(kUnitPrefix) || (event.period != 1 && !event.is_duration))
+    return std::nullopt;
+  return std::string_view(event.description).substr(kUnitPrefix.size());
+}
 
 enum ProfileField : uint32_t {
   kSampleType = 1,

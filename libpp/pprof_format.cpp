@@ -13,6 +13,13 @@ namespace {
 using namespace pprof;
 using Message = protozero::pbf_writer;
 
+std::string unit_of(const db::Event& event) {
+  if (event.description.starts_with(kUnitPrefix)) return event.description.substr(kUnitPrefix.size());
+  return event.counts_nanoseconds ? "nanoseconds" : "count";
+}
+
+bool is_imported_value(const db::Event& event) { return unit_of_counts(event).has_value(); }
+
 class PprofWriter {
  public:
   explicit PprofWriter(Report& report)
@@ -22,6 +29,8 @@ class PprofWriter {
 
   std::string write() {
     write_types();
+    // Parca takes only ids that count up from 1, in the order of the file.
+    for (uint32_t i = 0; i < frames_.size(); ++i) location_ids_[frames_[i]] = i + 1;
     for (const Row& row : profile_.rows) write_sample(row);
     write_locations();
     if (const db::Period period = profile_.period(); period.begin < period.end) {
@@ -45,15 +54,19 @@ class PprofWriter {
   void write_types() {
     for (const SampleClass& column : report_.grouping.classes()) {
       const db::Event& event = profile_.events[column.event].run.event;
-      const char* const unit = event.counts_nanoseconds ? "nanoseconds" : "count";
-      const std::string samples = report_.columns() == 1 ? "samples" : event.name + "_samples";
-      write_type(kSampleType, samples, "count");
+      const std::string unit = unit_of(event);
+      const std::string samples =
+          report_.columns() == 1 ? "samples" : event.name + std::string(kSamplesSuffix);
+      first_values_.push_back(value_count_);
+      value_count_ += is_imported_value(event) ? 1 : 2;
+      if (!is_imported_value(event)) write_type(kSampleType, samples, "count");
       write_type(kSampleType, event.name, unit);
       if (&column != &report_.grouping.classes().front()) continue;
       write_type(kPeriodType, event.name, unit);
-      out_.add_uint64(kPeriod, event.period);
-      out_.add_int64(kDefaultSampleType,
-                     text(report_.totals.front().weight != 0 || event.is_duration ? event.name : samples));
+      out_.add_uint64(kPeriod, is_imported_value(event) ? 1 : event.period);
+      const bool shows_samples =
+          report_.totals.front().weight == 0 && !event.is_duration && !is_imported_value(event);
+      out_.add_int64(kDefaultSampleType, text(shows_samples ? samples : event.name));
     }
   }
 
@@ -80,11 +93,13 @@ class PprofWriter {
   void write_sample(const Row& row) {
     stack_.clear();
     for (uint32_t node = row.node; node != db::kNone; node = profile_.nodes[node].parent)
-      stack_.push_back(profile_.nodes[node].frame + 1);
-    std::vector<uint64_t> values(report_.columns() * 2);
-    const size_t column = report_.grouping.class_of(row);
-    values[2 * column] = row.amount.samples;
-    values[2 * column + 1] = events_in(row.amount, profile_.events[row.event].run.event);
+      stack_.push_back(location_ids_[profile_.nodes[node].frame]);
+    std::vector<uint64_t> values(value_count_);
+    const uint32_t column = report_.grouping.class_of(row);
+    const size_t first = first_values_[column];
+    values[first] = row.amount.samples;
+    if (!is_imported_value(profile_.events[report_.grouping.classes()[column].event].run.event))
+      values[first + 1] = events_in(row.amount, profile_.events[row.event].run.event);
     Message sample(out_, kSample);
     sample.add_packed_uint64(kLocationIds, stack_.begin(), stack_.end());
     sample.add_packed_uint64(kValues, values.begin(), values.end());
@@ -111,7 +126,14 @@ class PprofWriter {
   void write_locations() {
     std::map<uint32_t, std::pair<uint64_t, db::Period>>
         extents;  // by image: addresses less offsets, and their range
-    for (const uint32_t id : profile_.frames_in_use(true)) {
+    // pprof takes the first mapping for the program.
+    Interner<uint32_t> mappings;
+    const std::string& program = profile_.application_of(profile_.rows.front());
+    for (const uint32_t id : frames_) {
+      const uint32_t image = profile_.frames[id].image;
+      if (profile_.images[image].path == program) mappings.intern(image);
+    }
+    for (const uint32_t id : frames_) {
       const db::Frame& frame = profile_.frames[id];
       const std::span<const uint32_t> chain = functions_.at(id);
       // Only the innermost function's line is known, and only if it is told apart from its callers.
@@ -127,8 +149,8 @@ class PprofWriter {
       const db::Period place{static_cast<int64_t>(address), static_cast<int64_t>(address + 1)};
       extents.try_emplace(frame.image, address - frame.offset, place).first->second.second.include(place);
       Message location(out_, kLocation);
-      location.add_uint64(kId, id + 1);
-      location.add_uint64(kMappingId, frame.image + 1);
+      location.add_uint64(kId, location_ids_[id]);
+      location.add_uint64(kMappingId, mappings.intern(frame.image) + 1);
       location.add_uint64(kAddress, address);
       for (const auto& [function, number] : lines) {
         Message line(location, kLine);
@@ -136,23 +158,18 @@ class PprofWriter {
         line.add_int64(kLineNumber, number);
       }
     }
-    // pprof takes the first mapping for the program.
-    const std::string& program = profile_.application_of(profile_.rows.front());
-    for (const bool first : {true, false}) {
-      for (const auto& [image, extent] : extents) {
-        if ((profile_.images[image].path == program) == first)
-          write_mapping(image, extent.first, extent.second);
-      }
+    for (uint32_t i = 0; i < mappings.size(); ++i) {
+      const auto& [bias, addresses] = extents.at(mappings[i]);
+      write_mapping(i + 1, profile_.images[mappings[i]], bias, addresses);
     }
   }
 
-  void write_mapping(uint32_t id, uint64_t bias, db::Period addresses) {
-    const db::Image& image = profile_.images[id];
+  void write_mapping(uint32_t id, const db::Image& image, uint64_t bias, db::Period addresses) {
     for (const CodeSegment& segment : image.segments)
       addresses.include(
           {static_cast<int64_t>(segment.address), static_cast<int64_t>(segment.address + segment.size)});
     Message mapping(out_, kMapping);
-    mapping.add_uint64(kId, id + 1);
+    mapping.add_uint64(kId, id);
     mapping.add_int64(kStart, addresses.begin);
     mapping.add_int64(kLimit, addresses.end);
     mapping.add_uint64(kOffset, static_cast<uint64_t>(addresses.begin) - bias);
@@ -166,6 +183,10 @@ class PprofWriter {
   Report& report_;
   const Profile& profile_;
   Functions& functions_;
+  std::vector<uint32_t> frames_ = profile_.frames_in_use(true);
+  std::vector<uint32_t> location_ids_ = std::vector<uint32_t>(profile_.frames.size());  // by frame
+  std::vector<size_t> first_values_;  // by column: the place of its first among a sample's values
+  size_t value_count_ = 0;
   std::string bytes_;
   Message out_{bytes_};
   Interner<std::string> strings_;

@@ -3,17 +3,19 @@
 #include <sys/stat.h>
 
 #include <cerrno>
-#include <tuple>
 
 #include "daemon/perf_import.h"
 #include "libdb/session.h"
 #include "libdb/writer.h"
+#include "libpp/gperftools_import.h"
 #include "libpp/named_stacks.h"
 #include "libpp/oprofile_import.h"
 #include "libpp/oprofile_session.h"
+#include "libpp/pprof_fields.h"
 #include "libpp/sessions.h"
 #include "libutil/clock.h"
 #include "libutil/error.h"
+#include "libutil/staging.h"
 #include "libutil/text.h"
 #include "pp/command_line.h"
 
@@ -23,6 +25,57 @@ namespace {
 using Value = const std::string&;
 
 void notify(Value message) { print_notice("opimport", message); }
+
+enum class Kind : uint8_t { kPerf, kPerfScript, kPprof, kGperftools, kFolded };
+constexpr auto kKinds =
+    std::to_array<std::string_view>({"perf", "perf-script", "pprof", "gperftools", "folded"});
+
+// The first bytes, which stay unread. Of a pipe, those that have arrived; of a socket or a terminal, none.
+std::string peek(int fd, size_t size) {
+  std::string start(size, '\0');
+  const Pipe copy = make_pipe();
+  if (tee(fd, copy.writer.get(), size, 0) > 0) {
+    start.resize(static_cast<size_t>(std::max<ssize_t>(read(copy.reader.get(), start.data(), size), 0)));
+  } else {
+    start.resize(read_at(fd, 0, start));
+  }
+  return start;
+}
+
+bool may_be_perf_data(int fd) {
+  const std::string start = peek(fd, 7);
+  return std::ranges::any_of(std::to_array<std::string_view>({"PERFILE", "PERFFIL", "2ELIFRE"}),
+                             [&](std::string_view magic) { return magic.starts_with(start); });
+}
+
+Kind kind_of(std::string_view bytes) {
+  const std::string_view start = trim(bytes.substr(0, 4096));
+  if (looks_like_gperftools(bytes)) return Kind::kGperftools;
+  if (start.empty() || std::ranges::any_of(start, [](unsigned char c) { return c < '\t'; }))
+    return Kind::kPprof;
+  return looks_like_perf_script(bytes) ? Kind::kPerfScript : Kind::kFolded;
+}
+
+// Text that would otherwise be refused as bad folded stacks, or as a damaged pprof profile.
+void refuse_other_text(std::string_view text, Value source) {
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
+    throw Error("cannot import " + source, "it is UTF-16 text", "save it as UTF-8");
+  for (const char* const start : {"heap profile:", "goroutine profile:", "threadcreate profile:",
+                                  "--- contention", "--- mutex:", "--- threadz", "heap_v2/"}) {
+    if (text.starts_with(start))
+      throw Error("cannot import " + source, "it is in one of pprof's legacy text formats",
+                  sformat("convert it with 'pprof -proto PROGRAM {} > profile.pb.gz'", shell_quoted(source)));
+  }
+}
+
+// "53 samples" or, where the counts are not samples, "4096 bytes of alloc_space".
+std::string describe_size(const db::Segment& segment) {
+  const db::Event& event = segment.run.event;
+  const auto unit = pprof::unit_of_counts(event);
+  if (!unit) return counted(segment.total.samples(), "sample");
+  if (*unit == "count") return sformat("{} {}", segment.total.samples(), event.name);
+  return sformat("{} {} of {}", segment.total.samples(), *unit, event.name);
+}
 
 class Opimport {
  public:
@@ -45,27 +98,25 @@ class Opimport {
         throw Error("cannot import into " + output_, "it holds a session already",
                     "choose another directory, or remove that one");
     }
+    StagedDirectory session(output_);
+    staging_ = session.path();
     is_directory(source_) ? import_oprofile() : import_file();
-    notify(sformat("imported {}; next: opreport --session-dir={} --symbols", counted(samples_, "sample"),
-                   shell_quoted(output_)));
+    session.commit();
+    notify(sformat("imported {}; next: opreport --session-dir={} --symbols{}", join(imported_, ", "),
+                   shell_quoted(output_), is_comparison_ ? " { session:previous } { }" : ""));
     return 0;
   }
 
  private:
-  enum class Kind : uint8_t { kPerf, kPprof, kFolded };
-
   std::vector<Option> options() {
     std::vector<Option> own = binary_options(binaries_);
     own.insert(own.begin(),
                {
                    text_option("output", 'o', "PATH", "the session directory to create; with --abi, the file",
                                output_),
-                   {"from", 0, "perf|pprof|folded",
-                    "what kind of file it is, where its content cannot tell, as in a pipe",
-                    [this](Value name) {
-                      kind_ = static_cast<Kind>(choose(
-                          "--from", name, std::to_array<std::string_view>({"perf", "pprof", "folded"})));
-                    }},
+                   {"from", 0, "perf|perf-script|pprof|gperftools|folded",
+                    "what kind of file it is, in place of going by its content",
+                    [this](Value name) { kind_ = static_cast<Kind>(choose("--from", name, kKinds)); }},
                    flag_option("separate-cpu", 'c', "keep each CPU's samples apart, if perf recorded the CPU",
                                separate_cpus_),
                    text_option("abi", 'a', "FILE",
@@ -76,21 +127,55 @@ class Opimport {
     return own;
   }
 
-  // A pipe cannot be looked into, and is taken for perf's.
-  static bool is_perf_data(int fd) {
-    std::string start(8, '\0');
-    start.resize(read_at(fd, 0, start));
-    return start.empty() || start.starts_with("PERFILE") || start.starts_with("PERFFILE") ||
-           start == "2ELIFREP";
+  [[nodiscard]] db::SessionStore open_profile(Value name) const {
+    return {staging_, db::SessionStore::Mode::kAppend, db::Backend::kPlain, name};
   }
 
-  void import_named(int fd, db::Storage& store) {
-    const std::string bytes = read_unzipped(fd, source_, kLargestNamedProfile);
-    const bool is_folded = kind_ ? kind_ == Kind::kFolded : looks_like_text(bytes);
+  [[nodiscard]] Error no_samples() const {
+    return {"cannot import " + source_, "it holds no samples", "record for longer, or at a higher rate"};
+  }
+
+  void save(const std::vector<db::Segment>& segments, Value profile = "current") {
+    db::SessionStore store = open_profile(profile);
     Compressor compressor;
-    for (const db::Segment& segment : is_folded ? read_folded(bytes, source_) : read_pprof(bytes, source_)) {
+    for (const db::Segment& segment : segments) {
+      if (segment.total.counts.empty()) continue;
       db::DatabaseWriter(store, segment.run, SIZE_MAX).write(segment.total, compressor);
-      samples_ += segment.total.samples();
+      std::ranges::for_each(segment.total.notes, notify);
+      imported_.push_back(describe_size(segment));
+    }
+    if (imported_.empty()) throw no_samples();
+    store.publish();
+  }
+
+  void save(db::Segment segment, Value profile = "current") {
+    std::vector<db::Segment> segments;
+    segments.push_back(std::move(segment));
+    save(segments, profile);
+  }
+
+  void import_folded(std::string_view text) {
+    FoldedStacks stacks = read_folded(text, source_);
+    save(std::move(stacks.last));
+    is_comparison_ = stacks.before && !stacks.before->total.counts.empty();
+    if (!is_comparison_) return;
+    notify("each line has two counts: the second is the profile 'current', and the first is 'previous'");
+    save(std::move(*stacks.before), "previous");
+  }
+
+  void import_whole_file(int fd, int64_t written) {
+    const std::string bytes = read_unzipped(fd, source_, kLargestNamedProfile);
+    refuse_other_text(bytes, source_);
+    const std::string_view text = without_byte_order_mark(bytes);
+    switch (kind_ ? *kind_ : kind_of(text)) {
+      case Kind::kFolded:
+        return import_folded(text);
+      case Kind::kPerfScript:
+        return save(read_perf_script(text, source_, separate_cpus_ ? CpuNumbers::kKeep : CpuNumbers::kDrop));
+      case Kind::kGperftools:
+        return save(read_gperftools(bytes, source_, written, binaries_));
+      default:
+        return save(read_pprof(bytes, source_));
     }
   }
 
@@ -98,20 +183,17 @@ class Opimport {
     const UniqueFd fd(source_ == "-" ? dup(STDIN_FILENO) : open(source_.c_str(), O_RDONLY | O_CLOEXEC));
     struct stat status {};
     if (!fd || fstat(fd.get(), &status) != 0) throw file_error("cannot read " + source_, errno);
-    db::SessionStore store(output_, db::SessionStore::Mode::kAppend, db::Backend::kPlain);
+    if (kind_ ? kind_ != Kind::kPerf : !may_be_perf_data(fd.get()))
+      return import_whole_file(fd.get(), status.st_mtime);
+    db::SessionStore store = open_profile("current");
     const auto progress = [&](uint64_t bytes) {
       progress_("read", bytes >> 20, static_cast<uint64_t>(status.st_size) >> 20, "MB");
     };
-    if (kind_ ? kind_ == Kind::kPerf : is_perf_data(fd.get())) {
-      samples_ =
-          import_perf_data({fd.get(), source_, binaries_.places(), separate_cpus_, notify, progress}, store);
-    } else {
-      import_named(fd.get(), store);
-    }
-    if (samples_ == 0)
-      throw Error("cannot import " + source_, "it holds no samples",
-                  "record for longer, or at a higher rate");
+    const uint64_t samples =
+        import_perf_data({fd.get(), source_, binaries_.places(), separate_cpus_, notify, progress}, store);
+    if (samples == 0) throw no_samples();
     store.publish();
+    imported_.push_back(counted(samples, "sample"));
   }
 
   // The source is one profile, a session directory or an archive.
@@ -125,23 +207,27 @@ class Opimport {
       if (is_oprofile_profile(samples + name)) profiles.emplace_back(name, samples + name);
     }
     const auto progress = [&](size_t done, size_t total) { progress_("read", done, total, "files"); };
+    uint64_t total = 0;
     for (const auto& [name, directory] : profiles) {
-      db::SessionStore store(output_, db::SessionStore::Mode::kAppend, db::Backend::kPlain, name);
+      db::SessionStore store = open_profile(name);
       const uint64_t imported = import_oprofile_profile(directory, binaries_, store, notify, progress);
       if (imported != 0) store.publish();
-      samples_ += imported;
+      total += imported;
     }
-    if (samples_ == 0)
+    if (total == 0)
       throw Error("cannot import " + source_, "it holds no readable samples of OProfile's",
                   "give a session directory, an archive or a perf.data file");
+    imported_.push_back(counted(total, "sample"));
   }
 
   std::string source_;
   std::optional<Kind> kind_;
   std::string abi_;
   bool force_ = false;
-  uint64_t samples_ = 0;
+  std::vector<std::string> imported_;  // such as "53 samples"
+  bool is_comparison_ = false;
   std::string output_;
+  std::string staging_;  // where the session is made, until it is whole
   BinaryOptions binaries_;
   bool separate_cpus_ = false;
   Progress progress_{Progress::Audience::kAnyone};
