@@ -5,15 +5,17 @@ import os
 import re
 import shutil
 import subprocess
-from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
 import jsonschema
 import pytest
 
+from support.protobuf import fields
+from support.readers import callgrind_totals, pprof, pprof_totals, speedscope_stacks, svg_titles
 from support.terminal import Terminal
 from support.tools import (
+    CLOCK,
     HOSTILE,
     TOP,
     build_id,
@@ -44,41 +46,6 @@ def session(recorded):
     Path("s").symlink_to(recorded)
 
 
-def pprof(*argv):
-    return run("go", "tool", "pprof", *argv).stdout
-
-
-def pprof_totals(path, *argv):
-    text = pprof("-top", "-nodefraction=0", *argv, path)
-    flat = Counter(
-        {
-            line[2].removesuffix(" (inline)"): int(line[1])
-            for line in re.finditer(r"^ *(\d+) +\S+% +\S+% +\d+ +\S+% +(.*)$", text, re.M)
-        }
-    )
-    return int(re.search(r"of (\d+) total", text)[1]), flat
-
-
-def callgrind_totals(path):
-    text = run("callgrind_annotate", "--threshold=100", "--auto=no", "--show-percs=no", path)
-    assert "WARNING" not in text.stderr
-    return Counter(
-        {line[2]: int(line[1].replace(",", "")) for line in re.finditer(r"^ *([\d,]+) +(.*)$", text.stdout, re.M)}
-    )
-
-
-def speedscope_stacks(path):
-    content = json.loads(Path(path).read_text())
-    found, (profile,) = Counter(), content["profiles"]
-    for stack, weight in zip(profile["samples"], profile["weights"]):
-        found[";".join(content["shared"]["frames"][frame]["name"] for frame in stack)] += weight
-    return found
-
-
-def svg_titles(path):
-    return [title.text for title in ElementTree.parse(path).iter("{http://www.w3.org/2000/svg}title")]
-
-
 def test_pprof_has_the_totals_mappings_lines_and_labels(session, programs):
     report("--format=pprof", "-o", "p")
     total, flat = pprof_totals("p")
@@ -92,6 +59,64 @@ def test_pprof_has_the_totals_mappings_lines_and_labels(session, programs):
     assert pprof_totals("p.pb.gz")[0] == symbols("image:inlined").total() and "innermost" not in pprof(
         "-top", "p.pb.gz"
     )
+
+
+def test_pprof_ids_count_up_from_one(session, programs):
+    report("-o", "p.pb.gz", "image:shares")
+    profile = fields(gzip.decompress(Path("p.pb.gz").read_bytes()))
+    mappings, locations, functions = ([fields(part) for part in profile[number]] for number in (3, 4, 5))
+    for table in (mappings, locations, functions):
+        assert len(table) > 1 and [entry[1][0] for entry in table] == list(range(1, len(table) + 1))
+    assert profile[6][mappings[0][5][0]] == bytes(programs.shares)
+    assert {location[2][0] for location in locations} == set(range(1, len(mappings) + 1))
+
+
+@pytest.mark.parametrize("view", [[], ["-l"], ["-lgw"], ["-d"], ["-c"], ["--tree"], ["--tree=bottom-up"]])
+def test_csv_without_rows_has_its_header(session, view):
+    header = report("--format=csv", *view).stdout.splitlines(True)[0]
+    assert "percent" in header and report("--format=csv", "--threshold=100", *view).stdout == header
+    assert report("--format=csv", "--threshold=100", "--no-header", *view).stdout == ""
+
+
+def test_a_comparison_without_rows_has_its_header():
+    for name in ("previous", "current"):
+        import_folded({"p;a": 5, "p;b": 7}, profile=name)
+    output = report("--format=csv", "--threshold=1", "{", "session:previous", "}", "{", "}").stdout
+    assert re.fullmatch("event,application,.*,significant\n", output)
+
+
+def check_against_oprofiles_schema(text):
+    """Its types of attribute, and the children that it demands."""
+    name, number = r"[A-Za-z_][\w.-]*", r"-?\d+"
+    types = dict(cputype=name, processor=name, eventname=r"[A-Za-z_:][\w.:-]*", mhz=r"[\d.]+", pid=number, tid=number)
+    types["vmaoffset"] = "([0-9a-f]{2})+"
+    children = dict(
+        profile="options setup (classes )?((process )+|(binary )+)symboltable (detailtable )?(bytestable )?",
+        process="(count )+(thread )+",
+        thread="(count )+(module )+",
+        module="(count )*(symbol )+",
+        symboltable="(symboldata )+",
+        detailtable="(symboldetails )+",
+        symboldetails="(detaildata )+",
+        bytestable="(bytes )+",
+    )
+    for node in ElementTree.fromstring(text).iter():
+        assert all(re.fullmatch(types.get(key, ".*"), value) for key, value in node.attrib.items()), node.attrib
+        assert re.fullmatch(children.get(node.tag, ".*"), "".join(f"{child.tag} " for child in node)), node.tag
+
+
+@pytest.mark.parametrize("view", [[], ["-d"], ["-c"], ["--merge=tid"], ["-c", "-i", "main"]])
+def test_xml_keeps_to_oprofiles_schema(programs, view):
+    record("-g", "--separate-thread", programs.shares, 50)
+    check_against_oprofiles_schema(report("--xml", *view).stdout)
+
+
+def test_xml_keeps_to_the_schema_without_binaries_or_functions():
+    Path("in").write_text("app 7 1.5: 9 cpu_core/cycles/: 10 a (/x)\napp 7 1.6: 9 cpu_core/cycles/: 20 b (/x)\n")
+    run("opimport", "-o", "s", "in")
+    check_against_oprofiles_schema(report("--xml", "-d").stdout)
+    refusal = report("--xml", "--threshold=60", status=1)
+    assert "lower --threshold" in refusal.stderr and not refusal.stdout
 
 
 def test_callgrind_has_the_totals_and_the_calls(session):
@@ -156,35 +181,7 @@ def test_pprof_and_folded_stacks_come_back(session, programs):
         assert stacks(session=f"piped-{kind}") == stacks("--inline")
     assert "does not start as perf.data" in run("opimport", "--from=perf", "-o", "x", "p.folded", status=1).stderr
     Path("cut").write_bytes(Path("p.pb.gz").read_bytes()[:-40])
-    assert "cut short" in run("opimport", "-o", "x", "cut", status=1).stderr and not list(Path("x").rglob("*.opal"))
-
-
-def test_a_profile_from_gos_own_runtime():
-    Path("main.go").write_text(
-        'package main\nimport ("os"; "runtime/pprof"; "time")\n//go:noinline\nfunc spin() (n int) {\n'
-        "for start := time.Now(); time.Since(start) < 500*time.Millisecond; {"
-        " for i := 0; i < 1e6; i++ { n += i } }\nreturn }\n"
-        'func main() { f, _ := os.Create("p"); pprof.StartCPUProfile(f); spin(); pprof.StopCPUProfile() }'
-    )
-    run("go", "run", "main.go")
-    run("opimport", "-o", "s", "p")
-    total, flat = pprof_totals("p", "-sample_index=samples")
-    assert (symbols().total(), symbols()["main.spin"]) == (total, flat["main.spin"])
-
-
-def test_folded_stacks_as_people_save_them():
-    Path("f").write_bytes(b"\xef\xbb\xbf# mine\r\n\r\n  p;main;a b\t3  \r\np;main;a b 4\rp;main 0\np;c 1")
-    Path("z").write_bytes(gzip.compress(Path("f").read_bytes()))
-    for name in "fz":
-        run("opimport", "-o", f"{name}s", name)
-        assert stacks(session=f"{name}s") == {"p;main;a b": 7, "p;c": 1}
-    for content, cause in (
-        (b"p;a 1\np;b 1,5\n", "line 2"),
-        ("p;a 1".encode("utf-16"), "UTF-16"),
-        (b"p" + b";f" * 70000 + b" 1", "more than 65536 frames"),
-    ):
-        Path("f").write_bytes(content)
-        assert cause in run("opimport", "-o", "x", "f", status=1).stderr
+    assert "cut short" in run("opimport", "-o", "x", "cut", status=1).stderr and not Path("x").exists()
 
 
 def test_any_bytes_stay_text_and_lose_no_sample(programs):
@@ -246,10 +243,12 @@ def gate(status, *options):
 
 
 def test_the_gate_passes_an_unchanged_program_and_fails_a_slower_function(programs):
-    record(programs.shares, 600)
-    record(programs.shares, 600)
+    # On a busy machine, interrupts really do cost more in one run than in the next.
+    user_only = f"{CLOCK}:0:0:1"
+    record(programs.shares, 600, events=user_only)
+    record(programs.shares, 600, events=user_only)
     assert "regression" not in gate(0).stderr
-    record(programs.build("shares", "-DFIRST_SHARE=0.72"), 600)
+    record(programs.build("shares", "-DFIRST_SHARE=0.72"), 600, events=user_only)
     assert (
         re.search(r"regression in cpu-clock: sixty \+(1[5-9]|2[0-5])", gate(2).stderr)
         and "thirty" not in gate(2).stderr

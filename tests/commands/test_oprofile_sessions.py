@@ -55,8 +55,9 @@ def test_counts_match_with_and_without_the_abi_file_and_after_import(case):
         Path(SESSION, "abi").unlink(missing_ok=True)
     for directory in ("opt", "var"):
         shutil.rmtree(directory)
+    # This machine's C library can be the very one that was recorded, and would add names.
     for name, expected in tables.items():
-        assert counts_of(f"session:{name}", session="imported") == expected
+        assert counts_of(f"session:{name}", "--root=.", session="imported") == expected
 
 
 @pytest.mark.parametrize("case", [name for name in NAMES if (CASES / name / "arcs.tsv").exists()])
@@ -68,7 +69,7 @@ def test_arcs_match(case):
             row["count"]
         )
     run("opimport", "-o", "imported", ".")
-    for argv, session in ((["archive:."], SESSION), ([], "imported")):
+    for argv, session in ((["archive:."], SESSION), (["--root=."], "imported")):
         arcs = Counter()
         for row in rows("-c", "--demangle=none", *argv, session=session):
             if row["relation"] == "callee":
@@ -111,6 +112,8 @@ def test_xml_gives_a_process_the_sum_of_its_threads():
 def test_output_matches(name):
     script = SCRIPTS[name]
     unpack(script.parts[-3])
+    if name == "ppc32/07" and not shutil.which("powerpc-linux-gnu-objdump"):
+        pytest.skip("needs GNU objdump for PowerPC, whose listing is the reference")
     status = script.with_suffix(".rc")
     result = run("sh", script, status=int(status.read_text()) if status.exists() else 0)
     assert comparable(result.stdout) == comparable(script.with_suffix(".out").read_text())
@@ -135,6 +138,13 @@ def test_each_bad_file_is_named_with_its_likely_cause(case):
     assert len(bad) == 3
     for file, cause in bad:
         assert any(file in line and cause in line for line in errors)
+
+
+def test_a_merged_call_graph_names_the_images_that_its_calls_cross():
+    unpack("x86-64-callgraph")
+    lines = run("opreport", "archive:.", "-c", "--merge=all").stdout.splitlines()
+    assert "samples  %        image name               app name                 symbol name" in lines
+    assert "image name" not in run("opreport", "archive:.", "-l", "--merge=all").stdout
 
 
 def test_two_profiles_add_up():

@@ -12,6 +12,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import Select
 
 from support.tools import HOSTILE, SIMULATE, can_record, import_folded, record, report, run, stacks, symbols
+from support.weighted import import_weighted
 
 pytestmark = can_record
 FLAGS = """headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update
@@ -114,8 +115,8 @@ def test_the_table_callers_inversion_keys_and_themes(page):
     page.open()
     assert page.table("list")[0][:4] == ["400", "40.00%", "60.00%", "draw"]
     page["[data-sort=total]"].click()
-    assert page.table("list")[0][2:4] == ["75.00%", "main"]
-    page["#list tbody tr:nth-child(3)"].click()
+    assert sorted(row[2:4] for row in page.table("list")[:2]) == [["75.00%", "app"], ["75.00%", "main"]]
+    page["#list tbody tr:nth-child(4)"].click()
     assert page.table("callers") == [["200", "66.67%", "draw"], ["100", "33.33%", "parse"]]
     page["#callers tbody tr"].send_keys(Keys.ENTER)
     assert page.table("callees") == [["400", "66.67%", "draw"], ["200", "33.33%", "read"]]
@@ -179,6 +180,21 @@ def test_moved_sources_and_what_is_cut(page, programs):
     page.open("--source", "--search-dirs=new")
     page.click_box("sixty")
     assert page.table("lines")[0][2] == "SPINNER(FIRST);" and "are cut short" in page["#notices"].text
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_shares_go_by_weight(page, programs, seed):
+    profile = import_weighted(programs, seed)
+    page.open("--source")
+    table = {name: (float(own[:-1]), float(total[:-1])) for _, own, total, name, _ in page.table("list")}
+    assert {name: own for name, (own, _) in table.items()} == pytest.approx(profile.own, abs=0.05)
+    assert {name: total for name, (_, total) in table.items()} == pytest.approx(profile.total, abs=0.05)
+    bars = page.evaluate("[...page.sums[0].valueByInterval].slice(0, -1)")
+    assert [100 * bar / sum(bars) for bar in bars] == pytest.approx(profile.by_second, abs=0.05)
+    lines = page.evaluate("page.about.sources.map((line) => [page.profile.shortName(line.label), line.value])")
+    assert 100 * sum(value for name, value in lines if name == "ten") / sum(value for _, value in lines) == (
+        pytest.approx(profile.own["ten"])
+    )
 
 
 def test_a_comparison(page):

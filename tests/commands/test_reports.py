@@ -207,6 +207,28 @@ def test_annotating_a_binary_without_lines_says_so(programs):
     assert "build with -g" in annotate("-s", "lib-image:shares", status=1).stderr
 
 
+def test_functions_on_one_line_share_a_comment():
+    source = f'#include "{SOURCES}/spin.h"\nSPINNER(f) SPINNER(g)\nint main(void) {{ f(30); g(10); }}\n'
+    Path("line.c").write_text(source)
+    run("gcc", "-O1", "-g", "line.c", "-o", "line")
+    record("./line")
+    text, counts = run("opannotate", "--session-dir=s", "--source").stdout, symbols()
+    share = r" +\d+\.\d+"
+    f, g = counts["f"], counts["g"]
+    assert re.search(rf"SPINNER\(g\) /\* f +{f}{share}, g +{g}{share}, total: +{f + g}{share} \*/\n", text)
+
+
+def test_failed_annotation_and_gmon_leave_what_was_there(session, programs):
+    """The hottest source is written first, and then there is no way to write the next."""
+    Path(f"out{SOURCES}/tasks.c").mkdir(parents=True)
+    assert "tasks.c" in run("opannotate", "--session-dir=s", "--source", "-o", "out", status=1).stderr
+    assert not [path for path in Path("out").rglob("*") if path.is_file()]
+    Path("gmon.out").write_text("earlier")
+    for argv in (["opannotate", "--source", "-o", "new/out"], ["opgprof", programs.shares]):
+        run("prlimit", "--fsize=100", *argv, "--session-dir=s", status=None)
+    assert sorted(os.listdir()) == ["gmon.out", "out", "s"] and Path("gmon.out").read_text() == "earlier"
+
+
 def test_gprof_reads_the_export(session, programs):
     run("opgprof", "--session-dir=s", programs.shares)
     flat = {
