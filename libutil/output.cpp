@@ -53,7 +53,7 @@ Output::Method Output::open_file() {
   if (path_.empty()) return Method::kStream;
   const std::optional<std::string> target = follow_links(path_);
   // The kernel says whether the links may be followed, and the file written.
-  file_ = UniqueFd(open(path_.c_str(), O_WRONLY | O_CLOEXEC | O_NOCTTY | (target ? 0 : O_APPEND)));
+  file_ = UniqueFd(::open(path_.c_str(), O_WRONLY | O_CLOEXEC | O_NOCTTY | (target ? 0 : O_APPEND)));
   if (!file_ && (errno != ENOENT || !target)) throw failure(errno);
   struct stat old {};
   if (file_ && fstat(file_.get(), &old) != 0) throw failure(errno);
@@ -63,15 +63,19 @@ Output::Method Output::open_file() {
   target_ = *target;
   temporary_ = std::make_unique<TemporaryPath>(std::string(directory_name(target_)));
   UniqueFd fresh(
-      open(temporary_->get().c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, file_ ? 0600 : 0666));
+      ::open(temporary_->get().c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, file_ ? 0600 : 0666));
   if (!file_ && !fresh) throw failure(errno);
   if (file_ && !(fresh && copy_owner_and_mode(old, fresh.get()))) return Method::kOverwrite;
   file_ = std::move(fresh);
   return Method::kReplace;
 }
 
-void Output::flush() {
+void Output::open() {
   if (method_ == Method::kUndecided) method_ = open_file();
+}
+
+void Output::flush() {
+  open();
   if (method_ == Method::kOverwrite) return;
   if (!write_all(path_.empty() ? STDOUT_FILENO : file_.get(), buffer_)) {
     if (errno == EPIPE) throw ClosedPipe();
@@ -92,24 +96,30 @@ void Output::overwrite() {
     throw failure(code);
   }
   if (!write_at(file_.get(), 0, bytes.substr(0, split)) ||
-      ftruncate(file_.get(), static_cast<off_t>(bytes.size())) != 0) {
+      ftruncate(file_.get(), static_cast<off_t>(bytes.size())) != 0 || lseek(file_.get(), 0, SEEK_END) < 0) {
     throw failure(errno);
   }
+  buffer_.clear();
+}
+
+void Output::replace() {
+  if (std::rename(temporary_->get().c_str(), target_.c_str()) == 0) return;
+  if (errno != EBUSY) throw failure(errno);
+  // The file is a mount point, as one that is handed to a container is.
+  std::optional<std::string> whole = read_file(temporary_->get(), SIZE_MAX / 2);
+  if (!whole) throw failure(errno);
+  buffer_ = std::move(*whole);
+  file_ = UniqueFd(::open(target_.c_str(), O_WRONLY | O_CLOEXEC));
+  if (!file_) throw failure(errno);
+  overwrite();
 }
 
 void Output::finish() {
   flush();
   if (method_ == Method::kOverwrite) overwrite();
   if (file_ && !has_arrived(file_.get())) throw failure(errno);
-  if (method_ != Method::kReplace || std::rename(temporary_->get().c_str(), target_.c_str()) == 0) return;
-  if (errno != EBUSY) throw failure(errno);
-  // The file is a mount point, as one that is handed to a container is.
-  std::optional<std::string> whole = read_file(temporary_->get(), SIZE_MAX / 2);
-  if (!whole) throw failure(errno);
-  buffer_ = std::move(*whole);
-  file_ = UniqueFd(open(target_.c_str(), O_WRONLY | O_CLOEXEC));
-  if (!file_) throw failure(errno);
-  overwrite();
+  if (method_ == Method::kReplace) replace();
+  method_ = Method::kStream;
 }
 
 }  // namespace opaline

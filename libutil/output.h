@@ -27,7 +27,9 @@ class Output {
     append_format(buffer_, format, std::forward<Args>(args)...);
     write({});
   }
-  // Must be called for the result to be whole.
+  // So that a bad path shows before there is something to write. The file is not changed.
+  void open();
+  // Must be called for the result to be whole. What is written later is appended.
   void finish();
 
  private:
@@ -43,6 +45,7 @@ class Output {
   Method open_file();
   void flush();
   void overwrite();
+  void replace();
   [[nodiscard]] Error failure(int code) const;
 
   std::string path_;
