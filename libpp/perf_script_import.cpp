@@ -5,6 +5,7 @@
 
 #include "libdb/count_table.h"
 #include "libpp/named_stacks.h"
+#include "libutil/clock.h"
 #include "libutil/error.h"
 #include "libutil/text.h"
 
@@ -20,7 +21,7 @@ struct Heading {
   uint32_t tid = 0;
   uint32_t cpu = db::kNone;
   bool has_task = false;
-  bool has_time = false;
+  std::optional<int64_t> time;  // nanoseconds since boot
   uint64_t period = 1;
   std::string_view event;
   std::string_view rest;
@@ -40,12 +41,20 @@ std::string_view without_last_word(std::string_view text) {
 
 bool is_label(std::string_view word) { return word.size() > 1 && word.ends_with(':'); }
 
-bool is_time(std::string_view word) {
-  if (!is_label(word)) return false;
+// "SECONDS.FRACTION:" in nanoseconds.
+std::optional<int64_t> parse_time(std::string_view word) {
+  constexpr size_t kDecimals = 9;
+  if (!is_label(word)) return std::nullopt;
   word.remove_suffix(1);
-  const std::string_view seconds = take_field(word, '.');
-  return parse_number<uint64_t>(seconds) && parse_number<uint64_t>(word);
+  const auto seconds = parse_number<uint32_t>(take_field(word, '.'));
+  if (!seconds || word.empty()) return std::nullopt;
+  std::string decimals(word);
+  decimals.resize(kDecimals, '0');
+  const auto fraction = parse_number<uint32_t>(decimals);
+  return fraction ? std::optional(*seconds * kSecond + *fraction) : std::nullopt;
 }
+
+bool is_time(std::string_view word) { return parse_time(word).has_value(); }
 
 std::optional<uint32_t> parse_cpu(std::string_view word) {
   if (!word.starts_with('[') || !word.ends_with(']')) return std::nullopt;
@@ -92,9 +101,8 @@ std::pair<std::string_view, std::string_view> split_at(std::string_view line,
 Heading parse_heading(std::string_view line) {
   Heading heading;
   auto [task, rest] = split_at(line, is_time);
-  heading.has_time = !rest.empty();
-  if (heading.has_time) {
-    take_word(rest);
+  heading.time = parse_time(take_word(rest));
+  if (heading.time) {
     // An address can be all digits too, but it is padded to a greater width than a period.
     std::string_view after = rest;
     const auto period = parse_number<uint64_t>(take_word(after));
@@ -157,7 +165,7 @@ std::optional<ScriptFrame> parse_own_frame(const Heading& heading) {
   return parse_frame(start);
 }
 
-bool is_comment(std::string_view line) { return line.starts_with('#') && !parse_heading(line).has_time; }
+bool is_comment(std::string_view line) { return line.starts_with('#') && !parse_heading(line).time; }
 
 class ScriptReader {
  public:
@@ -173,6 +181,7 @@ class ScriptReader {
                                           .description = "from perf script",
                                           .counts_nanoseconds = kind == "cpu-clock" || kind == "task-clock"},
                                          event.counts.take()));
+      if (earliest_ <= latest_) segments.back().total.time = {earliest_, latest_, 0};
     }
     // The text does not say of which event they were.
     if (!segments.empty()) segments.front().total.statistics.lost_buffer_full = lost_;
@@ -195,7 +204,7 @@ class ScriptReader {
     if (is_comment(line)) return;
     if (line.starts_with('\t')) return read_frame(line);
     const Heading heading = parse_heading(line);
-    if (heading.has_time || (heading.has_task && !heading.event.empty())) return begin_sample(heading);
+    if (heading.time || (heading.has_task && !heading.event.empty())) return begin_sample(heading);
     if (sample_ && line.starts_with(' ')) {
       // Two blanks start a source line. More are a tab that was expanded.
       if (line.starts_with("   ")) read_frame(line);
@@ -220,6 +229,10 @@ class ScriptReader {
     if (kind == "PERF_RECORD_LOST")
       lost_ += parse_number<uint64_t>(last_word(trim(heading.rest))).value_or(0);
     if (is_in_record_) return;
+    if (heading.time) {
+      earliest_ = std::min(earliest_, *heading.time);
+      latest_ = std::max(latest_, *heading.time);
+    }
     sample_ = heading;
     sample_line_ = line_number_;
   }
@@ -228,7 +241,7 @@ class ScriptReader {
     if (!sample_) return;
     const Heading heading = *sample_;
     sample_.reset();
-    if (frames_.empty() && !heading.has_time && (!heading.has_task || heading.event.empty())) {
+    if (frames_.empty() && !heading.time && (!heading.has_task || heading.event.empty())) {
       line_number_ = sample_line_;
       throw bad_line("is not a sample");
     }
@@ -267,6 +280,8 @@ class ScriptReader {
   bool is_in_record_ = false;  // of another kind, which --show-task-events and its like add
   std::vector<ScriptFrame> frames_;
   uint64_t lost_ = 0;
+  int64_t earliest_ = INT64_MAX;
+  int64_t latest_ = 0;
 };
 
 }  // namespace
@@ -277,7 +292,7 @@ bool looks_like_perf_script(std::string_view text) {
   const Heading heading = parse_heading(line);
   const std::string_view next = take_line(text);
   const bool ends_in_count = parse_number<uint64_t>(last_word(trim(line))).has_value();
-  return (heading.has_task && (heading.has_time || (!heading.event.empty() && !ends_in_count))) ||
+  return (heading.has_task && (heading.time || (!heading.event.empty() && !ends_in_count))) ||
          (next.starts_with("\t") && parse_frame(next) && !parse_number<uint64_t>(last_word(trim(next))));
 }
 

@@ -178,6 +178,11 @@ def test_perf_script_keeps_events_periods_tasks_files_and_losses(text):
     assert document()["events"][0]["lost_buffer_full"] == 7
 
 
+def test_perf_script_keeps_the_length_of_the_recording():
+    import_text("".join(f"app 7 {time}: 250000000 cpu-clock: 10 f (/x)\n" for time in ("9.5", "10.000001", "11.500")))
+    assert [float(row["seconds"]) for row in rows("--timeline")] == [2]
+
+
 @can_record
 @pytest.mark.parametrize(
     "recording, fields",
