@@ -41,7 +41,9 @@ perf_event_attr parse_attr(std::string_view bytes, std::endian order) {
   attr.exclude_user = flag(4);
   attr.exclude_kernel = flag(5);
   attr.freq = flag(10);
+  attr.precise_ip = flag(15) || flag(16);  // the degree makes no difference to a record
   attr.sample_id_all = flag(18);
+  attr.exclude_callchain_user = flag(22);
   attr.comm_exec = flag(24);
   attr.build_id = flag(34);
   cursor.take(24);

@@ -1,6 +1,7 @@
 // ophelp: says which events this machine has, and what stands in the way of profiling.
 #include <array>
 
+#include "libevents/counter_set.h"
 #include "libevents/machine.h"
 #include "libevents/sampling_plan.h"
 #include "libutil/json.h"
@@ -98,6 +99,13 @@ class Ophelp {
     return plan_sampling(request, scopes, false, [](Value notice) { print_notice("ophelp", notice); });
   }
 
+  static void try_counting(const EventSpec& spec) {
+    const EventCode code = resolve_event(spec).front();
+    const EventScope scope = code.is_uncore() ? EventScope{-1, code.cpus.front()} : EventScope();
+    const CounterSet trial({{spec}, {scope}}, ReadPoint::kCached,
+                           [](Value notice) { print_notice("ophelp", notice); });
+  }
+
   void print_default() {
     const db::Event event =
         cpu_type_.empty() ? plan({}).events.front().description : db::Event{.name = "cycles"};
@@ -108,7 +116,13 @@ class Ophelp {
   void check() {
     SamplingRequest request{.stacks = with_stacks_ ? db::StackMode::kUnwound : db::StackMode::kFlat};
     for (const std::string& word : words_) parse_event_list(word, use_, request.events);
-    if (cpu_type_.empty()) plan(request);
+    if (cpu_type_.empty()) {
+      if (use_ == EventUse::kCounting && !with_stacks_) {
+        std::ranges::for_each(request.events, try_counting);
+      } else {
+        plan(request);
+      }
+    }
     Json json;
     std::vector<std::string> numbers;
     json.value(json.each(request.events, [&](const EventSpec& spec) {
