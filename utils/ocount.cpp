@@ -148,7 +148,7 @@ class Ocount {
   CountReport count(ProcessSetup& setup, int& status) {
     constexpr int64_t kTaskCheckInterval = 50 * kMillisecond;
     CounterSet set(request_, point_, [this](Value message) { notify_once(message); });
-    out_.finish();  // so that a bad path shows before the command runs
+    out_.open();  // so that a bad path shows before the command runs
     int64_t since = monotonic_now();
     std::optional<Command> command;
     if (!command_.empty()) command.emplace(command_, setup);
