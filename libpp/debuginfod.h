@@ -7,8 +7,8 @@
 
 namespace opaline {
 
-// A function that fetches the debug file for a build-id and gives its path, or "" if no server has it.
-// Empty unless DEBUGINFOD_URLS is set, so that nothing leaves the machine unasked.
+// A function that gives the path of the debug file for a build-id, or "". It looks in debuginfod's cache, and
+// then asks the servers in DEBUGINFOD_URLS until they fail. Without that variable nothing leaves the machine.
 std::function<std::string(const std::string& build_id)> make_debuginfod_client(const Notify& notify);
 
 }  // namespace opaline

@@ -1,10 +1,13 @@
 """Names and lines: right, or missing with a reason."""
+import contextlib
 import os
 import re
 import shutil
 import socket
 import subprocess
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -271,12 +274,82 @@ def test_debuginfod_is_asked_only_when_configured(programs):
 
     try:
         wait_until(is_served)
+        shutil.rmtree("cache")
         assert "sixty" not in symbols(env={**environment, "DEBUGINFOD_URLS": ""})
     finally:
         server.kill()
         server.wait()
-    shutil.rmtree("cache")
     assert "DEBUGINFOD_URLS" in report("-l", env=environment).stderr
+
+
+@contextlib.contextmanager
+def debuginfod_stand_in(answer):
+    """Gives the environment for a server that calls `answer` with each request."""
+    handler = type("Handler", (BaseHTTPRequestHandler,), {"do_GET": answer})
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            url = f"http://127.0.0.1:{server.server_port}"
+            yield {**os.environ, "DEBUGINFOD_URLS": url, "XDG_CACHE_HOME": "caches"}
+        finally:
+            server.shutdown()
+
+
+def serve(file, seconds=0):
+    """An answer that has this one file, and takes that long over it."""
+
+    def answer(request):
+        if build_id(file) not in request.path:
+            return request.send_error(404)
+        content, pieces = Path(file).read_bytes(), 8
+        request.send_response(200)
+        request.send_header("Content-Length", len(content))
+        request.end_headers()
+        for i in range(pieces):
+            request.wfile.write(content[len(content) * i // pieces : len(content) * (i + 1) // pieces])
+            time.sleep(seconds / pieces)
+
+    return answer
+
+
+@pytest.mark.parametrize("cached", ["sixty", "other_sixty"])
+def test_the_cache_of_debuginfod_is_used_offline(programs, cached):
+    """Whichever of the two programs is looked for first."""
+    originals = {"sixty": programs.shares, "other_sixty": programs.build("shares", "-DFIRST=other_sixty", "-O1")}
+    for name, original in originals.items():
+        run("strip", "-o", name, original)
+    record("sh", "-c", "./sixty 50; ./other_sixty 50")
+    with debuginfod_stand_in(serve(originals[cached])) as environment:
+        online = symbols(env=environment)
+    assert set(online) & set(originals) == {cached}
+    for miss in [path for path in Path("caches").rglob("debuginfo") if not path.stat().st_size]:
+        miss.unlink()
+    assert report("-l", env=environment).stderr.count("only their cache is used") == 1
+    assert symbols(env=environment) == symbols(env={**environment, "DEBUGINFOD_URLS": ""}) == online
+
+
+def test_a_mute_debuginfod_server_is_asked_once_and_not_remembered(programs):
+    record_stripped(programs.shares, 50)
+    asked = []
+
+    def stay_mute(request):
+        asked.append(request.path)
+        request.rfile.read()
+
+    with debuginfod_stand_in(stay_mute) as environment:
+        errors = report("-l", env=environment, timeout=40).stderr
+        assert len(asked) == 1 and "waiting for a debuginfod server" in errors and "nothing came for 10 s" in errors
+        assert "nothing came for 1 s" in report("-l", env={**environment, "DEBUGINFOD_TIMEOUT": "1"}).stderr
+    with debuginfod_stand_in(serve(programs.shares)) as environment:
+        assert "sixty" in symbols(env=environment)
+
+
+def test_a_slow_download_shows_its_progress(programs):
+    record_stripped(programs.shares, 50)
+    with debuginfod_stand_in(serve(programs.shares, seconds=3.5)) as environment:
+        result = report("-l", env=environment)
+    done, total = map(int, re.search(r"downloading a debug file: (\d+) of (\d+) kB", result.stderr).groups())
+    assert 0 < done <= total == programs.shares.stat().st_size // 1000 and "sixty" in result.stdout
 
 
 @needs_root
