@@ -19,11 +19,11 @@ struct Plan {
   uint64_t samples = 3880;  // eight CPUs at 97 Hz for five seconds
   uint64_t stacks = 20'000;
   uint64_t functions = 4000;
+  uint64_t seconds = 5;
   uint64_t max_size = 0;
   bool is_even = false;
 };
 
-constexpr int64_t kSliceLength = 5 * kSecond;
 constexpr uint32_t kPrograms = 8;
 constexpr uint64_t kFunctionSize = 256;
 
@@ -111,11 +111,12 @@ void write_session(const Plan& plan, Machine& machine, const std::string& direct
                     .serial = store.next_serial()};
   db::DatabaseWriter writer(store, run, plan.max_size != 0 ? kTableMemory : SIZE_MAX);
   Compressor compressor;
-  const int64_t boot = wall_now() - static_cast<int64_t>(plan.slices) * kSliceLength;
+  const int64_t length = static_cast<int64_t>(plan.seconds) * kSecond;
+  const int64_t boot = wall_now() - static_cast<int64_t>(plan.slices) * length;
   for (uint64_t number = 0; number < plan.slices; ++number) {
     db::Slice slice = machine.next_slice(number);
-    const int64_t end = static_cast<int64_t>(number + 1) * kSliceLength;
-    slice.time = {end - kSliceLength, end, boot + end};
+    const int64_t end = static_cast<int64_t>(number + 1) * length;
+    slice.time = {end - length, end, boot + end};
     slice.ends_run = number + 1 == plan.slices;
     writer.write(slice, compressor);
   }
@@ -130,7 +131,7 @@ int run(int argc, char** argv) {
   const auto words = parse_options(
       "simulate", "[OPTION...] DIR", argc, argv,
       {number("hosts", "with more than one, each has a session in DIR", plan.hosts),
-       number("slices", "of five seconds, up to now", plan.slices),
+       number("slices", "up to now", plan.slices), number("seconds", "in each slice (5)", plan.seconds),
        number("samples", "in each slice", plan.samples), number("stacks", "distinct ones", plan.stacks),
        number("functions", "distinct ones", plan.functions),
        number("max-size", "as the daemon's", plan.max_size),

@@ -1,6 +1,7 @@
 #include "libpp/clickhouse.h"
 
 #include <cerrno>
+#include <map>
 
 #include "libdb/session.h"
 #include "libutil/compress.h"
@@ -12,6 +13,45 @@ namespace {
 
 constexpr const char* kCredentialsRemedy =
     "give USER:PASSWORD in a file with --credentials, or in OPALINE_FLEET_CREDENTIALS";
+
+// A server's default or a user's profile could otherwise acknowledge rows that are not stored yet, or give a
+// part of an answer as the whole.
+const std::map<std::string, std::string>& settings_for_exactness() {
+  static const std::map<std::string, std::string> settings = {
+      {"async_insert", "0"},
+      {"distinct_overflow_mode", "throw"},
+      {"fallback_to_stale_replicas_for_distributed_queries", "0"},
+      {"group_by_overflow_mode", "throw"},
+      {"insert_deduplicate", "1"},
+      {"limit", "0"},
+      {"offset", "0"},
+      {"read_overflow_mode", "throw"},
+      {"read_overflow_mode_leaf", "throw"},
+      {"result_overflow_mode", "throw"},
+      {"set_overflow_mode", "throw"},
+      {"skip_unavailable_shards", "0"},
+      {"sort_overflow_mode", "throw"},
+      {"timeout_overflow_mode", "throw"},
+      {"timeout_overflow_mode_leaf", "throw"},
+      {"transfer_overflow_mode", "throw"},
+      {"use_query_cache", "0"},
+      {"wait_for_async_insert", "1"},
+  };
+  return settings;
+}
+
+// Limits that let a long query through. A short one asks for none, since a user may be forbidden to.
+std::string room_for(const std::string& query) {
+  constexpr size_t kFitsDefaults = 32 << 10;
+  constexpr size_t kGrowth = 16;  // the server rewrites a query for its shards
+  if (query.size() <= kFitsDefaults) return {};
+  return sformat("&max_query_size={0}&max_ast_elements={0}&max_expanded_ast_elements={0}",
+                 query.size() * kGrowth);
+}
+
+bool is_plain(char letter) {
+  return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_' || letter == '-';
+}
 
 std::string read_credentials(const FleetAddress& address) {
   const char* const variable = std::getenv("OPALINE_FLEET_CREDENTIALS");
@@ -36,8 +76,13 @@ std::string remedy_for(std::string_view message) {
   };
   if (has_code({60, 81})) return "create the tables with 'oppush --init URL'";
   if (has_code({192, 193, 194, 516})) return kCredentialsRemedy;
-  if (has_code({32, 209, 210, 279}))
+  if (has_code({32, 209, 210, 279, 369}))
     return "a shard is down, and there is no whole result without it; bring it back";
+  if (has_code({225}))
+    return "a cluster with replicas needs ClickHouse Keeper or ZooKeeper; give the servers one, or use a "
+           "cluster without replicas";
+  if (has_code({285, 286, 319}))
+    return "a push needs every replica, and one is down or behind; push again later";
   return "see the server's log";
 }
 
@@ -59,11 +104,27 @@ uint64_t RowReader::length() {
   return size;
 }
 
-std::string sql_text(std::string_view text) { return sformat("unhex('{}')", to_hex(text)); }
+std::string sql_text(std::string_view text) {
+  std::string literal = "'";
+  for (const char letter : text) {
+    if (is_plain(letter)) {
+      literal += letter;
+    } else {
+      append_format(literal, "\\x{:02x}", static_cast<unsigned char>(letter));
+    }
+  }
+  return literal + '\'';
+}
+
+std::string sql_among(std::string_view column, const std::vector<std::string>& texts) {
+  std::vector<std::string> items;
+  items.reserve(texts.size());
+  for (const std::string& text : texts) items.push_back(sql_text(text));
+  return sformat("({} IN ({}))", column, join(items, ", "));
+}
 
 const std::string& sql_name(std::string_view what, const std::string& name) {
-  if (name.empty() || !std::ranges::all_of(
-                          name, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-'; }))
+  if (name.empty() || !std::ranges::all_of(name, is_plain))
     throw Error(sformat("bad name for a {}", what),
                 sformat("'{}' is not only letters, digits, - and _", name));
   return name;
@@ -102,10 +163,27 @@ std::string ClickHouse::send(const std::string& parameters, const std::vector<st
               response.status == 401 ? kCredentialsRemedy : remedy_for(message));
 }
 
+// A server refuses a setting that it does not know, so it is asked first.
+const std::string& ClickHouse::pinned_settings() {
+  if (pinned_settings_) return *pinned_settings_;
+  std::vector<std::string> names;
+  for (const auto& [name, value] : settings_for_exactness()) names.push_back(name);
+  RowReader answer(send("", {},
+                        sformat("SELECT groupArray(name) FROM system.settings WHERE {} FORMAT RowBinary",
+                                sql_among("name", names))));
+  std::vector<std::string> known;
+  answer.next(known);
+  std::string parameters;
+  for (const auto& [name, value] : settings_for_exactness()) {
+    if (std::ranges::count(known, name) != 0) append_format(parameters, "&{}={}", name, value);
+  }
+  return pinned_settings_.emplace(std::move(parameters));
+}
+
 void ClickHouse::execute(const std::string& sql) { send("", {}, sql); }
 
 RowReader ClickHouse::select(const std::string& sql, std::span<const uint64_t> ids) {
-  const std::string parameters = sformat("database={}&skip_unavailable_shards=0", database_);
+  const std::string parameters = sformat("database={}{}{}", database_, pinned_settings(), room_for(sql));
   const std::string query = sql + " FORMAT RowBinary";
   if (ids.empty()) return RowReader(send(parameters, {}, query));
   const std::string boundary = sformat("{:016x}{:016x}", db::random_id(), db::random_id());
@@ -120,8 +198,9 @@ RowReader ClickHouse::select(const std::string& sql, std::span<const uint64_t> i
 
 void ClickHouse::insert(std::string_view table, const RowWriter& rows) {
   if (rows.bytes.empty()) return;
-  send(sformat("database={}&insert_distributed_sync=1&query=INSERT+INTO+{}+FORMAT+RowBinary", database_,
-               table),
+  send(sformat(
+           "database={}{}&insert_distributed_sync=1&insert_quorum={}&query=INSERT+INTO+{}+FORMAT+RowBinary",
+           database_, pinned_settings(), quorum_, table),
        {"Content-Encoding: gzip", "Content-Type: application/octet-stream"}, gzip(rows.bytes, 1));
 }
 

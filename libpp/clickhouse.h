@@ -4,6 +4,7 @@
 #include <protozero/buffer_string.hpp>
 #include <protozero/varint.hpp>
 
+#include <optional>
 #include <span>
 
 #include "libpp/http.h"
@@ -82,18 +83,25 @@ class ClickHouse {
   RowReader select(const std::string& sql, std::span<const uint64_t> ids = {});
   // Returns once every shard has the rows. A failure may have inserted any of them.
   void insert(std::string_view table, const RowWriter& rows);
+  // Makes inserts into replicated tables wait until so many replicas of each shard have the rows.
+  void set_quorum(uint64_t replicas) { quorum_ = replicas; }
 
  private:
+  const std::string& pinned_settings();
   std::string send(const std::string& parameters, const std::vector<std::string>& headers,
                    std::string_view body);
 
   std::string server_;
   std::string database_ = "opaline";
+  std::optional<std::string> pinned_settings_;
+  uint64_t quorum_ = 0;
   Http http_;
 };
 
-// Any bytes as an SQL expression. They travel as hexadecimal digits, so no text can become SQL.
+// Any bytes as an SQL string. All but letters, digits, - and _ are escaped, so no text can become SQL.
 std::string sql_text(std::string_view text);
+// The condition that `column` is one of `texts`, of which there must be some.
+std::string sql_among(std::string_view column, const std::vector<std::string>& texts);
 // Throws Error unless it is a plain word, which is safe in SQL.
 const std::string& sql_name(std::string_view what, const std::string& name);
 

@@ -21,6 +21,8 @@ class FleetBatch {
   explicit FleetBatch(ClickHouse& server) : server_(server) {}
 
   void add_run(const db::Run& run, const Origin& origin);
+  // Those of generated code, which may be for samples that were pushed long ago, or withdraw a name.
+  void add_generated_names(const db::Tables& tables);
   // The arguments must last until the next call. `symbols` are by image, sorted.
   void begin_segment(const db::Run& run, const db::Tables& tables,
                      const std::vector<std::vector<NamedRange>>& symbols);
@@ -52,6 +54,12 @@ class FleetBatch {
     std::vector<size_t> ends_;
   };
 
+  struct GeneratedName {
+    std::string name;
+    RowWriter row;
+  };
+
+  void send_generated_names();
   uint64_t thread_id(const db::Thread& thread);
   uint64_t function_id(uint32_t frame);
   uint64_t stack_id(uint32_t node);
@@ -61,7 +69,9 @@ class FleetBatch {
   Dictionary threads_{"threads"};
   Dictionary functions_{"functions"};
   Dictionary stacks_{"stacks"};
-  RowWriter samples_;
+  std::map<uint64_t, GeneratedName> new_names_;  // by function
+  HashMap<uint64_t, uint64_t> name_hashes_;      // by function: the last that was added
+  std::map<uint32_t, RowWriter> samples_;        // by month
   RowWriter slices_;
 
   // Of the segment. An id is 0 until it is needed.

@@ -14,7 +14,7 @@ using List = Specification::List;
 
 std::string to_regex(std::string_view pattern) {
   const bool is_utf8 = utf8::is_valid(pattern.begin(), pattern.end());
-  std::string regex = "^";
+  std::string regex;
   for (size_t i = 0; i < pattern.size(); ++i) {
     const char letter = pattern[i];
     const size_t close = letter == '[' ? pattern.find(']', i + 2) : std::string_view::npos;
@@ -31,26 +31,26 @@ std::string to_regex(std::string_view pattern) {
       regex.append(std::ispunct(static_cast<unsigned char>(pattern[i])) != 0 ? "\\" : "") += pattern[i];
     }
   }
-  return regex + '$';
+  return regex;
 }
 
 std::string base_name_of(std::string_view column) { return sformat("splitByChar('/', {})[-1]", column); }
 
 std::string matches(std::string_view column, const List& patterns) {
-  List parts;
+  if (patterns.empty()) return "1";
+  List regexes;
   for (const std::string& pattern : patterns) {
-    parts.push_back(sformat("{} = {}", column, sql_text(pattern)));
-    if (pattern.find_first_of("*?[") != std::string::npos)
-      parts.push_back(sformat("match({}, {})", column, sql_text(to_regex(pattern))));
+    if (pattern.find_first_of("*?[") != std::string::npos) regexes.push_back(to_regex(pattern));
   }
-  return combine(parts, " OR ", "1");
+  if (regexes.empty()) return sql_among(column, patterns);
+  // One for all, since the server takes milliseconds over each call.
+  return sformat("({} OR match({}, {}))", sql_among(column, patterns), column,
+                 sql_text(sformat("^({})$", join(regexes, "|"))));
 }
 
 std::string matches_path(std::string_view column, const List& patterns) {
-  List parts = {matches(column, patterns)};
-  for (const std::string& pattern : patterns)
-    parts.push_back(sformat("{} = {}", base_name_of(column), sql_text(pattern)));
-  return combine(parts, " OR ", "1");
+  if (patterns.empty()) return "1";
+  return combine({matches(column, patterns), sql_among(base_name_of(column), patterns)}, " OR ", "1");
 }
 
 std::string among_numbers(std::string_view column, const List& items) {
@@ -58,9 +58,9 @@ std::string among_numbers(std::string_view column, const List& items) {
   for (const std::string& item : items) {
     const auto number = parse_integer(trim(item));
     if (!number) return "1";  // "all"
-    numbers.push_back(sformat("{} = {}", column, *number));
+    numbers.push_back(std::to_string(*number));
   }
-  return combine(numbers, " OR ", "1");
+  return numbers.empty() ? "1" : sformat("(toUInt64({}) IN ({}))", column, join(numbers, ", "));
 }
 
 }  // namespace

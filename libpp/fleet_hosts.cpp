@@ -12,12 +12,9 @@ std::vector<HostShare> list_hosts(const FleetAddress& address, const Specificati
   ClickHouse server(address, notify);
   const FleetSelection selection(server, specification);
   const auto in_symbols = [](const char* negation, const std::vector<std::string>& names) {
-    std::vector<std::string> parts;
-    parts.reserve(names.size());
-    for (const std::string& name : names) parts.push_back("symbol = " + sql_text(name));
     return names.empty() ? "1"
-                         : sformat("function GLOBAL {}IN (SELECT id FROM functions WHERE {})", negation,
-                                   join(parts, " OR "));
+                         : sformat("function GLOBAL {}IN (SELECT id FROM functions FINAL WHERE {})", negation,
+                                   sql_among("symbol", names));
   };
   const std::string wanted =
       combine({sample_condition(specification), in_symbols("", options.included_symbols),

@@ -43,6 +43,7 @@ Error explain_emptiness(ClickHouse& server, const Specification& specification) 
 }  // namespace
 
 FleetSelection::FleetSelection(ClickHouse& server, const Specification& specification) {
+  open_fleet(server);
   const db::Period period = specification.period(wall_now());
   is_all_time = period == db::Period();
   const std::string wanted_runs = run_condition(specification);

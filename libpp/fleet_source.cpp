@@ -4,6 +4,7 @@
 
 #include "libdb/node_table.h"
 #include "libpp/fleet_filter.h"
+#include "libpp/fleet_schema.h"
 #include "libpp/fleet_selection.h"
 #include "libutil/clock.h"
 #include "libutil/error.h"
@@ -143,6 +144,7 @@ class FleetReader {
     db::Image image;
     uint8_t kind = 0;
     std::vector<uint64_t> segments;
+    std::vector<uint64_t> generated;
     for (uint64_t id = 0; rows.next(id, function.name, function.start, function.size, image.path, kind,
                                     image.identity, image.origin, image.names_hash, segments);) {
       image.kind = std::min(static_cast<db::ImageKind>(kind), db::ImageKind::kNamesOnly);
@@ -151,7 +153,15 @@ class FleetReader {
         image.segments.push_back({segments[i], segments[i + 1], segments[i + 2]});
       const uint32_t place = profile_.add_image(image);
       starts.at(ids.find(id).value_or(db::kNone)) = {place, function.start};
-      if (!function.name.empty()) profile_.symbols[place].push_back(function);
+      if (image.kind == db::ImageKind::kAnonymous && function.size <= 1) {
+        generated.push_back(id);
+      } else if (!function.name.empty()) {
+        profile_.symbols[place].push_back(function);
+      }
+    }
+    for (const auto& [id, name] : current_symbols(server_, generated)) {
+      const db::Frame& start = starts.at(ids.find(id).value_or(db::kNone));
+      if (!name.empty()) profile_.symbols[start.image].push_back({start.offset, 1, name});
     }
     if (std::ranges::count(starts, db::kNone, &db::Frame::image) != 0) throw lacks("functions");
     return starts;

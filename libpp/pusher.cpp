@@ -2,6 +2,7 @@
 
 #include <glob.h>
 
+#include "libpp/fleet_schema.h"
 #include "libpp/oprofile_session.h"
 #include "libutil/error.h"
 #include "libutil/text.h"
@@ -17,8 +18,6 @@ std::vector<std::string> expand(const std::string& pattern) {
   globfree(&found);
   return paths;
 }
-
-bool is_generated(const db::Image& image) { return image.kind == db::ImageKind::kAnonymous; }
 
 }  // namespace
 
@@ -88,7 +87,7 @@ void Pusher::ask_for_cursors(const std::vector<Source>& sources) {
   for (uint64_t run = 0, next = 0; rows.next(run, next);) next_slices_[run] = next;
 }
 
-std::vector<std::vector<NamedRange>> Pusher::symbols_of(db::Tables& tables, const Profile& late) {
+std::vector<std::vector<NamedRange>> Pusher::symbols_of(db::Tables& tables) {
   constexpr size_t kMostOpenImages = 200;
   std::vector<std::vector<NamedRange>> symbols(tables.images.size());
   for (db::Symbol& symbol : tables.symbols)
@@ -97,8 +96,6 @@ std::vector<std::vector<NamedRange>> Pusher::symbols_of(db::Tables& tables, cons
   auto offsets = has_places ? tables.offsets_by_image() : std::vector<std::vector<uint64_t>>(symbols.size());
   for (size_t i = 0; i < symbols.size(); ++i) {
     const db::Image& image = tables.images[i];
-    if (const auto found = std::ranges::find(late.images, image); found != late.images.end())
-      move_to_end(symbols[i], late.symbols[static_cast<size_t>(found - late.images.begin())]);
     settle_symbols(symbols[i]);
     std::erase_if(offsets[i], [&](uint64_t offset) { return find_range(symbols[i], offset) != nullptr; });
     if (offsets[i].empty() || !image.can_have_file()) continue;
@@ -118,25 +115,13 @@ void Pusher::push_run(Source& source, PushOutcome& outcome) {
   std::erase_if(source.segments, [&](const db::Outline& segment) { return segment.place.last_slice < next; });
   // A run keeps the labels of its first push.
   if (next == 0) batch_->add_run(run, request_.origin);
-  // Generated code can get its names in a later segment than its samples.
-  Profile late;
-  for (db::Outline segment :
-       std::span(source.segments).subspan(std::min<size_t>(source.segments.size(), 1))) {
-    db::Tables tables = db::load_bytes(segment)
-                            ? db::SegmentFile(segment.path, segment.bytes, decompressor_).read_tables()
-                            : db::Tables();
-    for (db::Symbol& symbol : tables.symbols) {
-      if (is_generated(tables.images[symbol.image]))
-        late.symbols[late.add_image(tables.images[symbol.image])].push_back(
-            {symbol.offset, symbol.size, std::move(symbol.name)});
-    }
-  }
   for (db::Outline segment : source.segments) {
     if (segment.place.last_slice < next) continue;
     if (!db::load_bytes(segment)) return;  // merged meanwhile; the next pass goes on from here
     db::SegmentFile file(segment.path, segment.bytes, decompressor_);
     db::Tables tables = file.read_tables();
-    const auto symbols = symbols_of(tables, late);
+    batch_->add_generated_names(tables);
+    const auto symbols = symbols_of(tables);
     batch_->begin_segment(run, tables, symbols);
     for (const db::SegmentFile::Entry& block : file.blocks()) {
       const auto slice = block.place.last_slice < next ? std::nullopt : file.read_counts(block);
@@ -161,7 +146,10 @@ void Pusher::push_run(Source& source, PushOutcome& outcome) {
 PushOutcome Pusher::push() {
   PushOutcome outcome;
   try {
-    if (!batch_) batch_.emplace(server_);
+    if (!batch_) {
+      open_fleet(server_);
+      batch_.emplace(server_);
+    }
     for (bool is_done = false; !is_done;) {
       outcome.runs = outcome.failures = 0;
       std::vector<Source> sources = find_sources(outcome);

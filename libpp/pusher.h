@@ -38,7 +38,7 @@ class Pusher {
   void add_sources(const std::string& directory, bool is_chosen, std::vector<Source>& sources);
   void ask_for_cursors(const std::vector<Source>& sources);
   void push_run(Source& source, PushOutcome& outcome);
-  std::vector<std::vector<NamedRange>> symbols_of(db::Tables& tables, const Profile& late);
+  std::vector<std::vector<NamedRange>> symbols_of(db::Tables& tables);
   void tell_once(const std::string& message);
 
   ClickHouse& server_;

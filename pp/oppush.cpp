@@ -50,7 +50,8 @@ class Oppush {
   std::vector<Option> options() {
     std::vector<Option> own = {
         flag_option("init", 0, "create the tables, on each server that is given", initializes_),
-        text_option("cluster", 0, "NAME", "with --init, distribute them over this cluster", cluster_),
+        text_option("cluster", 0, "NAME", "with --init, distribute and replicate them over this cluster",
+                    cluster_),
         {"session-dir", 0, "DIR", "a session, or a shell pattern for many; may be repeated",
          [this](Value path) { request_.directories.push_back(path); }},
         list_option("profile", 0, "the profiles to send (current)", request_.profiles),

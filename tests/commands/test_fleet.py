@@ -1,4 +1,5 @@
-"""oppush and reports on a fleet, on two real ClickHouse shards."""
+"""oppush and reports on a fleet, on two real ClickHouse servers of an old and of a current release."""
+import contextlib
 import itertools
 import os
 import random
@@ -9,19 +10,22 @@ import signal
 import ssl
 import threading
 import time
+import urllib.parse
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from cluster import PASSWORD, SERVER, Cluster
+from cluster import ENGINES, PASSWORD, ZOOKEEPER, Cluster
 
 from support.tools import (
     HOSTILE,
     SIMULATE,
+    TOP,
     can_record,
     finish,
     guide,
+    needs_x86_64,
     parse_folded,
     record,
     report,
@@ -35,13 +39,21 @@ from support.tools import (
     wait_until,
 )
 
-pytestmark = [can_record, pytest.mark.skipif(not SERVER.exists(), reason="needs Debian's clickhouse-server")]
+pytestmark = can_record
 DATABASES = itertools.count()
+TABLES = ("runs", "threads", "functions", "stacks", "samples", "slices")
+HASTY = {"OPALINE_FLEET_CREDENTIALS": "hasty:hasty"}
 
 
-@pytest.fixture(scope="module")
-def cluster(scratch):
-    with Cluster(scratch / "cluster") as started:
+def need_release(release):
+    if not ENGINES[release].exists():
+        pytest.skip(f"needs ClickHouse {release}, which ./dev check unpacks where it can be had")
+
+
+@pytest.fixture(scope="module", params=ENGINES, ids="clickhouse{}".format)
+def cluster(scratch, request):
+    need_release(request.param)
+    with Cluster(scratch / f"cluster{request.param}", request.param) as started:
         yield started
 
 
@@ -71,6 +83,40 @@ def query(cluster, url, sql, shard=0):
 def local(*argv):
     """On all the sessions under `hosts`."""
     return report("session:" + ",".join(f"./{path}/samples/current" for path in sorted(Path("hosts").iterdir())), *argv)
+
+
+@contextlib.contextmanager
+def relayed(url, holds_back=lambda parameters: False, tls=None):
+    """Gives the address of a relay to the server, which acknowledges some requests without passing them on."""
+    server, _, database = url.rpartition("/")
+
+    class Relay(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body, answer = self.rfile.read(int(self.headers["Content-Length"])), b""
+            if not holds_back(dict(urllib.parse.parse_qsl(self.path.partition("?")[2]))):
+                request = urllib.request.Request(server + self.path, body, dict(self.headers))
+                answer = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).read()
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(answer)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as relay:
+        if tls:
+            relay.socket = tls.wrap_socket(relay.socket, server_side=True)
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        try:
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{relay.server_port}/{database}"
+        finally:
+            relay.shutdown()
+
+
+@contextlib.contextmanager
+def stopped(server):
+    server.kill()
+    try:
+        yield
+    finally:
+        server.start()
 
 
 @pytest.fixture
@@ -172,12 +218,10 @@ def test_a_stack_is_sent_once_and_a_dead_shard_is_an_error(cluster, url):
         push(url, session=host)
     assert query(cluster, url, "SELECT count() = uniqExact(id) FROM stacks") == "1"
     assert all(int(query(cluster, url, "SELECT count() FROM stacks_local", shard)) for shard in (0, 1))
-    cluster.shards[1].kill()
-    try:
-        result = fleet(url, "-l", status=1)
-        assert "a shard is down" in result.stderr and not result.stdout
-    finally:
-        cluster.shards[1].start()
+    with stopped(cluster.shards[1]):
+        for environment in ({}, HASTY):
+            result = fleet(url, "-l", status=1, env={**os.environ, **environment})
+            assert "a shard is down" in result.stderr and not result.stdout
 
 
 def test_slices_that_were_merged_after_a_push_count_once(cluster, url):
@@ -249,7 +293,11 @@ def test_credentials_and_the_documented_queries(cluster, url, programs):
     answers = [
         query(cluster, url, sql) for block in text.split("```sql")[1:] for sql in block.split("```")[0].split(";")[:-1]
     ]
-    assert f"sixty\t{symbols()['sixty']}" in "\n".join(answers)
+    _, functions, hosts, heard = answers
+    assert f"sixty\t{symbols()['sixty']}" in functions.splitlines()
+    assert hosts == f"{os.uname().nodename}\t{symbols().total()}"
+    last = query(cluster, url, "SELECT toDateTime(intDiv(max(end_ns), 1000000000)) FROM slices")
+    assert heard == f"{os.uname().nodename}\t{last}"
 
 
 def test_the_commands_of_the_guide(cluster, programs):
@@ -281,18 +329,6 @@ def test_the_commands_of_the_guide(cluster, programs):
 
 
 def test_tls_is_verified(cluster, url, programs):
-    class Relay(BaseHTTPRequestHandler):
-        def do_POST(self):
-            request = urllib.request.Request(
-                cluster.shards[0].url + self.path,
-                self.rfile.read(int(self.headers["Content-Length"])),
-                dict(self.headers),
-            )
-            body = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).read()
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(body)
-
     run(
         "openssl",
         "req",
@@ -311,12 +347,161 @@ def test_tls_is_verified(cluster, url, programs):
     )
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain("cert", "key")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as relay:
-        relay.socket = context.wrap_socket(relay.socket, server_side=True)
-        threading.Thread(target=relay.serve_forever, daemon=True).start()
-        secure = f"https://127.0.0.1:{relay.server_port}/{url.rpartition('/')[2]}"
+    with relayed(url, tls=context) as secure:
         record(programs.shares, 50)
         assert "SSL_CERT_FILE" in push(secure, status=1).stderr
         push(secure, env={**os.environ, "SSL_CERT_FILE": "cert"})
-        relay.shutdown()
     assert fleet_stacks(url) == stacks()
+
+
+def test_a_history_of_many_days_is_pushed(cluster, url):
+    run(SIMULATE, "--slices=130", f"--seconds={24 * 3600}", "--samples=20", "--stacks=20", "s")
+    push(url)
+    assert int(query(cluster, url, "SELECT uniqExact(toDate(time)) FROM samples")) > 100
+    assert fleet_stacks(url) == stacks() and stacks().total() == 2600
+
+
+def test_long_lists_select(cluster, url, two_firmwares):
+    others = ",".join(f"rack-{number}.frankfurt.example.org" for number in range(4000))
+    numbers = ",".join(map(str, range(5_000_000, 5_002_000)))
+    pids = query(cluster, url, "SELECT DISTINCT pid FROM samples").replace("\n", ",")
+    patterns = ",".join(f"rack-{number}-*" for number in range(1000))
+    wanted = stacks(session="hosts/a")
+    assert fleet_stacks(url, f"host:{others},a", f"image-exclude:{others}") == wanted
+    assert fleet_stacks(url, f"host:{patterns},[a]") == fleet_stacks(url, "host:a", f"tgid:{numbers},{pids}") == wanted
+    assert fleet(url, "--hosts", "-i", f"{others},sixty").stdout == fleet(url, "--hosts", "-i", "sixty").stdout
+
+
+def test_a_users_settings_neither_delay_rows_nor_cut_answers(cluster, url):
+    """The relay stands for a queue of asynchronous inserts that is lost, since chDB has none."""
+
+    def is_queued(parameters):
+        is_asynchronous = cluster.release >= 26 and parameters.get("async_insert") != "0"
+        return is_asynchronous and parameters.get("query", "").startswith("INSERT INTO samples")
+
+    run(SIMULATE, "--hosts=4", "--slices=3", "--stacks=50", "hosts")
+    environment = {**os.environ, **HASTY}
+    with relayed(url, is_queued) as relay:
+        push(relay, session="hosts/*", env=environment)
+    assert fleet(url, "--format=folded", env=environment).stdout == local("--format=folded").stdout
+
+
+@needs_x86_64
+def test_names_of_generated_code_follow_their_samples(cluster, url, programs):
+    """A map names the code after its first samples were pushed, and later gives its place to other code."""
+    operf = start_recording("-g", "--flush-interval=50ms", programs.jit, "map")
+    path, code = operf.stdout.readline().split()
+    pid, place = int(re.search(r"\d+", path)[0]), int(code, 16) + 4096
+
+    def describe(name):
+        with open(path, "a") as names:
+            names.write(f"{place:x} 2000 {name}\n")
+
+    try:
+        print(file=operf.stdin, flush=True)
+        wait_until(lambda: int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) > 50e6)
+        os.kill(pid, signal.SIGSTOP)
+        wait_until(lambda: "anon" in report("-l", status=None).stdout)
+        push(url)
+        describe("late_name")
+        wait_until(lambda: "late_name" in symbols())
+        wait_until(lambda: push(url) and fleet_stacks(url) == stacks())
+        named = symbols()["late_name"]
+        _, host = fleet(url, "--hosts", "-i", "late_name", "--format=csv").stdout.splitlines()
+        assert int(host.split(",")[2]) == named
+        os.kill(pid, signal.SIGCONT)
+        wait_until(lambda: symbols()["late_name"] > named)
+        describe("next_name")
+        finish(operf)
+    finally:
+        if operf.poll() is None:
+            os.kill(pid, signal.SIGKILL)
+            operf.wait()
+        Path(path).unlink(missing_ok=True)
+    push(url)
+    assert fleet_stacks(url) == stacks()
+    for shard in (0, 1):
+        query(cluster, url, "OPTIMIZE TABLE functions_local FINAL", shard)
+    assert fleet_stacks(url) == stacks()
+
+
+def test_a_fleet_of_the_first_release_is_read_and_added_to(cluster):
+    """Its tables and rows are as that release made them from its own session."""
+    released, database = TOP / "tests/released", f"fleet{next(DATABASES)}"
+    url = cluster.urls(database)[0]
+    cluster.shards[0].query(f"CREATE DATABASE {database}")
+    for sql in (released / "fleet-0.1.0.sql").read_text().splitlines():
+        query(cluster, url, sql)
+    shutil.copytree(released / "format-1/profile", "old/samples/current")
+    for event in ("event:cpu-clock", "event:page-faults"):
+        assert fleet_stacks(url, event) == stacks(event, session="old")
+    run("oppush", "--init", url)
+    assert "0 new slices" in push(url, session="old").stderr
+    run(SIMULATE, "--slices=3", "--stacks=50", "s")
+    push(url)
+    assert fleet_stacks(url, "host:host0") == stacks()
+
+
+def distribute_without_replication(cluster, name):
+    """The tables that version 0.1.0 made for a cluster with replicas. Returns each server's address."""
+    urls = cluster.urls(f"fleet{next(DATABASES)}")
+    run("oppush", "--init", "--cluster=pair", *urls)
+    run(SIMULATE, "--hosts=8", "--slices=3", "--stacks=50", "hosts")
+    push(urls[0], session="hosts/*")
+    for shard, table in itertools.product((0, 1), TABLES):
+        definition = query(cluster, urls[0], f"SHOW CREATE TABLE {table} FORMAT TSVRaw", shard)
+        query(cluster, urls[0], f"DROP TABLE {table}", shard)
+        query(cluster, urls[0], definition.replace("'pair'", f"'{name}'"), shard)
+    return urls
+
+
+def test_replicas_with_unreplicated_tables_are_refused_until_they_are_shards(cluster):
+    urls = distribute_without_replication(cluster, "twins")
+    for url in urls:
+        for refused in (
+            fleet(url, "-l", status=1),
+            fleet(url, "--hosts", status=1),
+            push(url, session="hosts/*", status=1),
+            run("oppush", "--init", url, status=1),
+            run("oppush", "--init", "--cluster=twins", url, status=1),
+        ):
+            assert "not replicated" in refused.stderr and "--init --cluster" in refused.stderr and not refused.stdout
+    run("oppush", "--init", "--cluster=pair", *urls)
+    for url in urls:
+        assert fleet(url, "--format=folded").stdout == local("--format=folded").stdout
+
+
+def test_replicas_that_hold_copies_do_not_become_shards(cluster):
+    urls = distribute_without_replication(cluster, "mirrors")
+    query(cluster, urls[0], "INSERT INTO slices SELECT * FROM slices_local SETTINGS insert_distributed_sync = 1")
+    assert "copies of the same rows" in run("oppush", "--init", "--cluster=pair", *urls, status=1).stderr
+    assert "not replicated" in fleet(urls[0], status=1).stderr
+
+
+def test_init_refuses_a_cluster_that_it_cannot_use(cluster):
+    url = cluster.urls(f"fleet{next(DATABASES)}")[0]
+    assert "remote_servers" in run("oppush", "--init", "--cluster=unknown", url, status=1).stderr
+    assert "Keeper or ZooKeeper" in run("oppush", "--init", "--cluster=twins", url, status=1).stderr
+    run("oppush", "--init", url)
+    assert "of a single server" in run("oppush", "--init", "--cluster=pair", url, status=1).stderr
+
+
+@pytest.mark.skipif(not ZOOKEEPER.exists(), reason="needs Debian's libzookeeper-java")
+def test_each_replica_reports_every_host(here):
+    """On 18 alone, since chDB has no port for replicas to fetch from."""
+    need_release(18)
+    run(SIMULATE, "--hosts=4", "--slices=3", "--stacks=50", "hosts")
+    with Cluster(here / "cluster", has_zookeeper=True) as cluster:
+        urls = cluster.urls("replicated")
+        run("oppush", "--init", "--cluster=twins", *urls)
+        for host, url in zip(("host0", "host1", "host2"), itertools.cycle(urls)):
+            push(url, session=f"hosts/{host}")
+        cluster.shards[0].kill()
+        pushed = report("--format=folded", "session:" + ",".join(f"./hosts/host{i}/samples/current" for i in range(3)))
+        assert fleet(urls[1], "--format=folded").stdout == pushed.stdout
+        wait_until(lambda: query(cluster, urls[1], "SELECT max(active_replicas) FROM system.replicas", 1) == "1")
+        assert "needs every replica" in push(urls[1], session="hosts/*", status=1).stderr
+        cluster.shards[0].start()
+        wait_until(lambda: push(urls[1], session="hosts/*", status=None).returncode == 0)
+        for url in urls:
+            assert fleet(url, "--format=folded").stdout == local("--format=folded").stdout
