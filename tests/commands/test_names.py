@@ -3,8 +3,6 @@ import contextlib
 import os
 import re
 import shutil
-import socket
-import subprocess
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -30,7 +28,6 @@ from support.tools import (
     start,
     symbols,
     tally,
-    wait_until,
 )
 
 pytestmark = can_record
@@ -252,36 +249,6 @@ def test_rust(flags):
     assert share(stacks(), lambda stack: stack.startswith("spin;_start;")) > 95
 
 
-def test_debuginfod_is_asked_only_when_configured(programs):
-    place(programs.shares, "served/shares")
-    record_stripped(programs.shares)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    server = start(
-        "debuginfod", "-p", port, "-d", ":memory:", "-F", "served", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    environment = {
-        **os.environ,
-        "DEBUGINFOD_URLS": f"http://127.0.0.1:{port}",
-        "no_proxy": "127.0.0.1",
-        "DEBUGINFOD_CACHE_PATH": "cache",
-    }
-
-    def is_served():
-        shutil.rmtree("cache", ignore_errors=True)
-        return "sixty" in symbols("lib-image:program", env=environment)
-
-    try:
-        wait_until(is_served)
-        shutil.rmtree("cache")
-        assert "sixty" not in symbols(env={**environment, "DEBUGINFOD_URLS": ""})
-    finally:
-        server.kill()
-        server.wait()
-    assert "DEBUGINFOD_URLS" in report("-l", env=environment).stderr
-
-
 @contextlib.contextmanager
 def debuginfod_stand_in(answer):
     """Gives the environment for a server that calls `answer` with each request."""
@@ -310,6 +277,15 @@ def serve(file, seconds=0):
             time.sleep(seconds / pieces)
 
     return answer
+
+
+def test_debuginfod_is_asked_only_when_configured(programs):
+    record_stripped(programs.shares)
+    with debuginfod_stand_in(serve(programs.shares)) as environment:
+        assert "sixty" not in symbols(env={**environment, "DEBUGINFOD_URLS": ""})
+        assert "sixty" in symbols(env={**environment, "DEBUGINFOD_CACHE_PATH": "chosen"})
+    assert "sixty" in symbols(env={**environment, "DEBUGINFOD_CACHE_PATH": "chosen"})
+    assert "DEBUGINFOD_URLS" in report("-l", env=environment).stderr
 
 
 @pytest.mark.parametrize("cached", ["sixty", "other_sixty"])
