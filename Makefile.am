@@ -64,6 +64,7 @@ lib_libimage_a_SOURCES = \
 lib_libevents_a_SOURCES = \
   libevents/abi.h \
   libevents/counter_set.cpp libevents/counter_set.h \
+  libevents/cycle_rate.cpp libevents/cycle_rate.h \
   libevents/device_counters.cpp libevents/device_counters.h \
   libevents/event_code.cpp libevents/event_code.h \
   libevents/event_names.cpp libevents/event_names.h \
@@ -84,6 +85,7 @@ lib_libevents_a_SOURCES = \
 
 lib_libcollect_a_SOURCES = \
   daemon/address_space.cpp daemon/address_space.h \
+  daemon/auditor.cpp daemon/auditor.h \
   daemon/bpf.cpp daemon/bpf.h \
   daemon/cgroups.cpp daemon/cgroups.h \
   daemon/code_image.h \
@@ -93,6 +95,9 @@ lib_libcollect_a_SOURCES = \
   daemon/control.cpp daemon/control.h \
   daemon/control_server.cpp daemon/control_server.h \
   daemon/daemon.cpp daemon/daemon.h \
+  daemon/event_counter.h \
+  daemon/follower.cpp daemon/follower.h \
+  daemon/idle_time.cpp daemon/idle_time.h \
   daemon/image_registry.cpp daemon/image_registry.h \
   daemon/jit_code.cpp daemon/jit_code.h \
   daemon/jit_files.cpp daemon/jit_files.h \
@@ -104,6 +109,7 @@ lib_libcollect_a_SOURCES = \
   daemon/proc_files.cpp daemon/proc_files.h \
   daemon/process_table.cpp daemon/process_table.h \
   daemon/recorded_kernel.cpp daemon/recorded_kernel.h \
+  daemon/sample_counter.cpp daemon/sample_counter.h \
   daemon/settings.cpp daemon/settings.h \
   daemon/slice_builder.cpp daemon/slice_builder.h \
   daemon/slice_writer.cpp daemon/slice_writer.h \
@@ -124,6 +130,7 @@ target_libraries = $(collect_libraries) $(base_libraries) -lpfm $(POPT_LIBS) $(C
 
 bin_PROGRAMS = bin/operf bin/oprofiled bin/opcontrol bin/ocount bin/ophelp
 bin_operf_SOURCES = \
+  daemon/background.cpp daemon/background.h \
   daemon/operf.cpp \
   daemon/operf_options.cpp daemon/operf_options.h
 bin_operf_LDADD = $(target_libraries)
@@ -176,6 +183,7 @@ lib_libpp_a_SOURCES = \
   libpp/grouping.cpp libpp/grouping.h \
   libpp/html_format.cpp libpp/html_format.h \
   libpp/http.cpp libpp/http.h \
+  libpp/markers.cpp libpp/markers.h \
   libpp/named_stacks.cpp libpp/named_stacks.h \
   libpp/noise.cpp libpp/noise.h \
   libpp/objdump.cpp libpp/objdump.h \
@@ -260,6 +268,7 @@ if UNIT_TESTS
 check_PROGRAMS = tests/unit_tests
 TESTS = tests/unit_tests
 tests_unit_tests_SOURCES = \
+  tests/unit/counting_test.cpp \
   tests/unit/database_test.cpp \
   tests/unit/parsers_test.cpp \
   tests/unit/pipeline_test.cpp \

@@ -27,6 +27,18 @@ const std::string& CgroupPaths::path_of(uint64_t id) {
   return paths_[static_cast<uint32_t>(id)];
 }
 
+std::vector<uint32_t> processes_in_cgroup(const std::string& directory) {
+  std::vector<uint32_t> pids;
+  for (const std::string& file : list_tree(directory)) {
+    if (base_name(file) != "cgroup.procs") continue;
+    for_each_line(open_regular_file(sformat("{}/{}", directory, file)).get(), [&](std::string_view line) {
+      if (const auto pid = parse_number<uint32_t>(line)) pids.push_back(*pid);
+      return true;
+    });
+  }
+  return pids;
+}
+
 std::string cgroup_of_process(uint32_t pid) {
   std::string path;
   // "number:controllers:path". The perf_event controller is in the unified tree, unless it has its own.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "libutil/interner.h"
 
@@ -19,6 +20,9 @@ class CgroupPaths {
 
   HashMap<uint32_t, std::string> paths_;  // by inode, which is the low half of the id
 };
+
+// With those in the cgroups below it.
+std::vector<uint32_t> processes_in_cgroup(const std::string& directory);
 
 // For a kernel whose samples do not say. Empty if the process has gone.
 std::string cgroup_of_process(uint32_t pid);

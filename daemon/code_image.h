@@ -40,10 +40,17 @@ struct StackFrame {
   bool operator==(const StackFrame&) const = default;
 };
 
+// What becomes of the idle task's samples, once names tell idling from serving interrupts.
+struct IdlePolicy {
+  bool keeps_idling = true;
+  bool keeps_callers = true;
+};
+
 // A slice on its way to the writer, which adds the names.
 struct PendingSlice {
   db::Slice slice;
   std::vector<ImagePointer> images;  // as in the slice's table
+  std::optional<IdlePolicy> idle{};  // none to leave them as they are
 };
 
 }  // namespace opaline

@@ -3,6 +3,7 @@
 #include <functional>
 #include <string>
 
+#include "daemon/auditor.h"
 #include "daemon/collector_options.h"
 #include "daemon/live_kernel.h"
 #include "daemon/pipeline.h"
@@ -21,7 +22,7 @@ class Collector {
   void start_sampling();
   // Until `start_sampling`. The next flush ends the runs.
   void pause();
-  [[nodiscard]] bool is_paused() const { return is_paused_; }
+  [[nodiscard]] bool is_paused() const { return state_ != State::kSampling; }
   // From here on the session is the current one, and there is a second thread.
   void start();
 
@@ -29,6 +30,9 @@ class Collector {
   [[nodiscard]] int wake_fd() const { return sampler_.wake_fd(); }
   [[nodiscard]] int64_t next_work_time() const { return next_tick_; }
   void work();
+  // Of a command or --pid, the processes that have not ended.
+  std::vector<uint32_t> running_pids();
+  void add_note(const std::string& note) { pipeline_.add_note(note); }
 
   enum class Runs : uint8_t { kGoOn, kEnd };
   // Saves all the samples so far. Then `then` runs on the writer's thread, where it may use `store()`.
@@ -40,12 +44,21 @@ class Collector {
   RecordingOutcome finish(const std::function<void()>& on_stall);
 
  private:
+  enum class State : uint8_t {
+    kSampling,
+    kPausing,  // the runs still need their last slice
+    kPaused,
+  };
+
   [[nodiscard]] MemoryShares memory_shares() const;
   [[nodiscard]] PipelineOptions pipeline_options() const;
   std::optional<CounterSet> open_counters();
-  db::SessionStore& limited_store();
+  db::SessionStore& prepared_store();
   [[nodiscard]] std::vector<db::Run> describe_runs() const;
   void replay_processes();
+  [[nodiscard]] std::vector<uint32_t> target_pids() const;
+  void end_runs(std::vector<PendingSlice>& slices);
+  void submit(Runs runs, std::function<void()> then);
   void drain();
   void tick(int64_t now);
   void add_counters(db::Slice& slice);
@@ -57,6 +70,8 @@ class Collector {
   Sampler sampler_;
   std::optional<CounterSet> counters_;
   Pipeline pipeline_;
+  Follower follower_{sampler_, pipeline_};
+  Auditor auditor_{sampler_, pipeline_, follower_};
   db::SessionStore store_;
   SliceWriter writer_;
   int64_t slice_begin_ = 0;
@@ -64,8 +79,9 @@ class Collector {
   int64_t next_tick_ = 0;
   int64_t tick_interval_ = 5 * kMillisecond;
   uint64_t samples_at_tick_ = 0;
-  bool is_paused_ = false;
-  bool has_open_runs_ = true;
+  int64_t boot_offset_ = time_namespace_offset("boottime");
+  std::vector<db::Statistics> in_earlier_runs_;  // by event
+  State state_ = State::kSampling;
   bool has_reported_stall_ = false;
   bool has_noted_age_ = false;
 };

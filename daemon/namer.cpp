@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "daemon/idle_time.h"
+
 namespace opaline {
 namespace {
 
@@ -61,7 +63,10 @@ void add_names(std::span<PendingSlice> slices, KernelCode& kernel) {
     }
   }
   for (const auto& [image, wanted] : together) look_up(*image, wanted, kernel);
-  for (size_t i = 0; i < slices.size(); ++i) add_symbols(slices[i], offsets[i]);
+  for (size_t i = 0; i < slices.size(); ++i) {
+    add_symbols(slices[i], offsets[i]);
+    sort_out_idle_time(slices[i]);
+  }
 }
 
 }  // namespace opaline

@@ -5,6 +5,7 @@
 #include <array>
 #include <tuple>
 
+#include "daemon/background.h"
 #include "daemon/collector.h"
 #include "daemon/command.h"
 #include "daemon/operf_options.h"
@@ -35,14 +36,19 @@ void print_summary(const RecordingOutcome& outcome, const OperfOptions& options)
   }
   std::ranges::for_each(outcome.notes, notify);
   if (saved == 0 && outcome.is_saved) {
-    return notify(
+    notify(
         "nothing was sampled: the run was too short, or too idle, for the rate; run for longer, or raise "
         "--frequency");
+    if (outcome.place == RecordingOutcome::Place::kNowhere) notify("the earlier profile is still 'current'");
+    return;
   }
+  const bool is_set_aside = outcome.place == RecordingOutcome::Place::kFailed;
+  if (is_set_aside) notify("the command failed at once, so the earlier profile is still 'current'");
   notify(sformat(
-      "{} {} in {}; next: opreport{} {}", outcome.is_saved ? "wrote" : "wrote an incomplete profile of",
+      "{} {} in {}; next: opreport{}{} {}", outcome.is_saved ? "wrote" : "wrote an incomplete profile of",
       human_size(outcome.bytes), directory,
       directory == CollectorOptions().session_directory ? "" : " --session-dir=" + shell_quoted(directory),
+      is_set_aside ? sformat(" session:{}", kFailedProfile) : "",
       options.collector.sampling.stacks == db::StackMode::kFlat && !outcome.events.front().event.is_duration
           ? "--symbols"
           : "--tree"));
@@ -64,6 +70,7 @@ class Recording {
     }
     notify("Profiler started");
     sample();
+    if (has_target_ended_ && command_->status() != 0) collector_->writer().note_failed_command();
     const RecordingOutcome outcome = collector_->finish([&] {
       notify("waiting for the storage to answer; an interrupt now gives up the samples that are not saved");
       setup_.allow_interrupts();
@@ -92,8 +99,8 @@ class Recording {
     const int64_t end = options_.duration ? begin + *options_.duration : INT64_MAX;
     for (bool is_delayed = options_.delay != 0; monotonic_now() < end;) {
       const int64_t next_work = collector_->next_work_time();
-      if (wait(collector_->wake_fd(), std::min(next_work, is_delayed ? begin : end)) || has_target_ended_)
-        return;
+      if (wait(collector_->wake_fd(), std::min(next_work, is_delayed ? begin : end))) return;
+      if (has_target_ended_) return is_delayed ? void() : follow_background(end);
       if (is_delayed && monotonic_now() >= begin) {
         is_delayed = false;
         collector_->start_sampling();
@@ -101,6 +108,40 @@ class Recording {
       collector_->work();
       if (!pids.empty() && monotonic_now() >= next_work && std::ranges::none_of(pids, is_running)) return;
     }
+  }
+
+  // Returns false if an interrupt came first.
+  bool sample_until(int64_t end) {
+    while (monotonic_now() < end) {
+      if (wait(collector_->wake_fd(), std::min(collector_->next_work_time(), end))) return false;
+      collector_->work();
+    }
+    return true;
+  }
+
+  // A command that forks into the background does its work there. But a build can leave a server behind, so
+  // this stops once they are idle, and in any case after a while.
+  void follow_background(int64_t end_of_recording) {
+    constexpr int64_t kLongest = 10 * kSecond;
+    constexpr int64_t kLook = 100 * kMillisecond;
+    if (options_.collector.target.kind != Target::Kind::kCommand) return;
+    const int64_t end = options_.duration ? end_of_recording : monotonic_now() + kLongest;
+    BackgroundWatch watch(collector_->running_pids());
+    bool has_explained = false;
+    while (!watch.is_empty() && monotonic_now() < end &&
+           sample_until(std::min(end, monotonic_now() + kLook))) {
+      watch.update(collector_->running_pids());
+      if (!watch.is_busy() && !options_.duration) break;
+      if (has_explained || watch.is_empty()) continue;
+      notify(sformat("the command has ended; following {} in the background, until an interrupt or {}",
+                     watch.describe(),
+                     options_.duration ? "the end of --duration" : "a pause, for 10 s at most"));
+      has_explained = true;
+    }
+    if (watch.is_empty()) return;
+    collector_->add_note(sformat(
+        "the command left {} running in the background; to sample on, give --duration, or attach with --pid",
+        watch.describe()));
   }
 
   int wait_for_command() {

@@ -63,8 +63,9 @@ class Importer : public RecordSink {
                             .separate_cpus = import_.separate_cpus,
                             .past = PastRecording{monotonic_now() - age_, is_this_boot}};
     for (const PerfEvent& event : header_.events) {
-      options.events.push_back(event.describe());
-      const db::Run run{db::random_id(), options.events.back(), machine, "imported from " + import_.name,
+      options.events.push_back({event.describe(), event.stack_mode()});
+      if (event.attr.sample_max_stack != 0) options.longest_chain = event.attr.sample_max_stack;
+      const db::Run run{db::random_id(), event.describe(), machine, "imported from " + import_.name,
                         event.stack_mode()};
       databases_.push_back(
           std::make_unique<db::DatabaseWriter>(storage_, run, options.memory.segment_tables));

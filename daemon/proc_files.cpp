@@ -6,7 +6,9 @@
 
 #include <algorithm>
 #include <climits>
+#include <map>
 
+#include "libevents/machine.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
 
@@ -33,12 +35,21 @@ MapRecord parse_mapping(std::string_view line) {
   return map;
 }
 
-// The field of /proc/PID/stat with that number in proc(5), from 3 on.
-std::string stat_field(uint32_t pid, int number) {
-  const std::string content = read_file(proc_path(pid, "stat")).value_or("");
-  std::string_view rest = std::string_view(content).substr(content.rfind(')') + 1);
-  for (int i = 3; i < number; ++i) take_word(rest);
-  return std::string(take_word(rest));
+std::optional<TaskStatus> read_status(const std::string& path) {
+  constexpr int64_t kExitingFlag = 4;  // PF_EXITING
+  const auto content = read_file(path);
+  if (!content || content->empty()) return std::nullopt;
+  std::string_view rest = std::string_view(*content).substr(content->rfind(')') + 1);
+  const std::string_view state = take_word(rest);
+  std::array<int64_t, 23> field{};  // numbered as in proc(5)
+  for (size_t i = 4; i < field.size(); ++i) field[i] = parse_number<int64_t>(take_word(rest)).value_or(0);
+  return TaskStatus{.state = state.empty() ? '?' : state.front(),
+                    .parent = static_cast<uint32_t>(field[4]),
+                    .is_exiting = (field[9] & kExitingFlag) != 0,
+                    .threads = static_cast<uint64_t>(field[20]),
+                    .cpu_time = (field[14] + field[15]) * clock_tick(),
+                    .children_cpu_time = (field[16] + field[17]) * clock_tick(),
+                    .started = field[22] * clock_tick()};
 }
 
 // On btrfs and overlayfs, `stat` gives other numbers than the kernel reports for a mapping.
@@ -87,17 +98,67 @@ std::string thread_name(uint32_t pid, uint32_t tid) {
   return name;
 }
 
-bool is_running(uint32_t pid) {
-  const std::string state = stat_field(pid, 3);
-  return !state.empty() && (state != "Z" || stat_field(pid, 20) != "1");
+std::optional<TaskStatus> process_status(uint32_t pid) { return read_status(proc_path(pid, "stat")); }
+
+std::optional<TaskStatus> thread_status(uint32_t pid, uint32_t tid) {
+  return read_status(proc_path(pid, sformat("task/{}/stat", tid)));
 }
 
-bool is_blocked(uint32_t tid) { return stat_field(tid, 3).find_first_of("SDTt") == 0; }
+int64_t clock_tick() { return kSecond / sysconf(_SC_CLK_TCK); }
+
+bool is_running(uint32_t pid) {
+  const auto status = process_status(pid);
+  return status && !status->has_ended();
+}
+
+std::optional<int64_t> cpu_time_of_process(uint32_t pid) {
+  clockid_t clock = 0;
+  timespec time{};
+  if (clock_getcpuclockid(static_cast<pid_t>(pid), &clock) != 0 || clock_gettime(clock, &time) != 0)
+    return std::nullopt;
+  return to_nanoseconds(time);
+}
+
+std::vector<uint32_t> threads_of(uint32_t pid) {
+  const std::vector<pid_t> tasks = list_tasks(proc_path(pid, "task"));
+  return {tasks.begin(), tasks.end()};
+}
+
+std::vector<uint32_t> descendants_of(const std::vector<pid_t>& pids) {
+  std::multimap<uint32_t, uint32_t> children;
+  for (const pid_t pid : list_tasks("/proc")) {
+    const auto status = process_status(static_cast<uint32_t>(pid));
+    if (status && std::ranges::count(pids, pid) == 0) children.emplace(status->parent, pid);
+  }
+  std::vector<uint32_t> family(pids.begin(), pids.end());
+  for (size_t i = 0; i < family.size(); ++i) {
+    const auto [first, last] = children.equal_range(family[i]);
+    for (auto child = first; child != last; ++child) family.push_back(child->second);
+    children.erase(first, last);
+  }
+  return {family.begin() + static_cast<ptrdiff_t>(pids.size()), family.end()};
+}
+
+std::optional<SwitchCount> switch_count_of(uint32_t pid, uint32_t tid) {
+  const std::string content = read_file(proc_path(pid, sformat("task/{}/status", tid))).value_or("");
+  TaskStatus status;
+  SwitchCount count;
+  for (std::string_view rest = content; !rest.empty();) {
+    std::string_view line = take_field(rest, '\n');
+    const std::string_view key = take_word(line);
+    const std::string_view value = take_word(line);
+    if (key == "State:" && !value.empty()) status.state = value.front();
+    if (key.ends_with("_ctxt_switches:")) count.switches += parse_number<uint64_t>(value).value_or(0);
+  }
+  if (status.state == 0 || status.has_ended()) return std::nullopt;
+  count.is_blocked = status.is_blocked();
+  return count;
+}
 
 std::optional<int64_t> process_start_time(uint32_t pid) {
-  const auto ticks = parse_number<int64_t>(stat_field(pid, 22));
-  if (!ticks) return std::nullopt;
-  return *ticks * (kSecond / sysconf(_SC_CLK_TCK)) + wall_now() - read_clock(CLOCK_BOOTTIME);
+  const auto status = process_status(pid);
+  if (!status) return std::nullopt;
+  return status->started + wall_now() - time_since_boot();
 }
 
 bool is_in_pid_namespace() {

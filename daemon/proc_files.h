@@ -15,9 +15,41 @@ void replay_process(uint32_t pid, RecordSink& sink);
 
 std::string thread_name(uint32_t pid, uint32_t tid);
 
-// False once all its threads have ended, even if nobody has waited for it.
+// From /proc/PID/stat. Times are in nanoseconds, and each can be short by two of the clock's ticks.
+struct TaskStatus {
+  char state = 0;
+  uint32_t parent = 0;
+  bool is_exiting = false;
+  uint64_t threads = 0;
+  int64_t cpu_time = 0;
+  int64_t children_cpu_time = 0;  // of those that it has waited for
+  int64_t started = 0;            // since boot
+
+  [[nodiscard]] bool is_blocked() const {
+    return std::string_view("SDTtIP").find(state) != std::string_view::npos;
+  }
+  // Even if nobody has waited for it.
+  [[nodiscard]] bool has_ended() const { return (state == 'Z' || state == 'X') && threads <= 1; }
+};
+// Both give nullopt if it has gone.
+std::optional<TaskStatus> process_status(uint32_t pid);
+std::optional<TaskStatus> thread_status(uint32_t pid, uint32_t tid);
+int64_t clock_tick();
+
+// False once all its threads have ended.
 bool is_running(uint32_t pid);
-bool is_blocked(uint32_t tid);
+// Exact, and with that of its threads that have ended.
+std::optional<int64_t> cpu_time_of_process(uint32_t pid);
+std::vector<uint32_t> threads_of(uint32_t pid);
+// Their children, grandchildren and so on, each after its parent.
+std::vector<uint32_t> descendants_of(const std::vector<pid_t>& pids);
+
+struct SwitchCount {
+  uint64_t switches = 0;  // how often the thread has left a CPU
+  bool is_blocked = false;
+};
+// Nullopt once it has ended.
+std::optional<SwitchCount> switch_count_of(uint32_t pid, uint32_t tid);
 
 // By the wall clock.
 std::optional<int64_t> process_start_time(uint32_t pid);

@@ -35,6 +35,11 @@ Task& ProcessTable::place(uint32_t tid, std::shared_ptr<Process> process, std::s
   task.has_ended = false;
   task.exit_number = 0;
   task.was_seen = true;
+  if (!common_) common_ = task.describe();
+  if (common_->pid != task.process->pid) common_->pid = 0;
+  if (common_->tid != tid) common_->tid = 0;
+  if (common_->tid == tid) common_->name = task.name;
+  if (common_->pid == tid || common_->process.empty()) common_->process = task.process->name;
   return task;
 }
 
@@ -115,6 +120,7 @@ Task* ProcessTable::on_map(const Record& record, Mapping mapping) {
   // The kernel maps the program before its interpreter.
   if (!process.application.empty() || !path.starts_with('/')) return nullptr;
   process.application = path;
+  common_application_ = common_application_.value_or(path) == path ? path : "";
   return task;
 }
 
@@ -122,6 +128,22 @@ std::vector<uint32_t> ProcessTable::pids() const {
   std::vector<uint32_t> pids;
   for (const auto& [pid, process] : processes_) pids.push_back(pid);
   return pids;
+}
+
+std::vector<uint32_t> ProcessTable::live_pids() const {
+  HashSet<uint32_t> pids;
+  for (const auto& [tid, task] : tasks_) {
+    if (!task.has_exited() && is_real_task(task.process->pid)) pids.insert(task.process->pid);
+  }
+  return {pids.begin(), pids.end()};
+}
+
+db::Thread ProcessTable::everyone(std::string_view stand_in) const {
+  db::Thread thread = common_.value_or(db::Thread());
+  thread.application = common_application_.value_or("");
+  if (thread.application.empty()) thread.process = thread.application = stand_in;
+  if (thread.tid == 0 || thread.application == stand_in) thread.name = stand_in;
+  return thread;
 }
 
 void ProcessTable::doubt_all() {

@@ -11,6 +11,10 @@
 
 namespace opaline {
 
+// The idle task, and tasks in other pid namespaces, have the number 0. The kernel reports -1 for a task that
+// is exiting.
+inline bool is_real_task(uint32_t id) { return id != 0 && id != db::kNone; }
+
 struct Process {
   uint32_t pid = 0;
   std::string name;
@@ -25,23 +29,38 @@ struct Task {
   uint32_t tid = 0;
   std::shared_ptr<Process> process;
   std::string name;
-  uint64_t version = 0;               // changes with anything that `describe` gives
-  bool has_ended = false;             // or may have
-  uint64_t exit_number = 0;           // 0 until a record tells of its exit
+  uint64_t version = 0;      // changes with anything that `describe` gives
+  bool has_ended = false;    // or may have
+  uint64_t exit_number = 0;  // 0 until a record tells of its exit
+  int64_t exit_time = 0;
   std::optional<uint64_t> cgroup_id;  // nullopt until its first sample
   std::string cgroup;
   bool was_seen = true;  // since the last sweep
-  // The sum of its samples' periods, for each event and CPU that has any.
-  std::vector<std::pair<uint64_t, uint64_t>> sampled;
+
+  // How much of an event's count the profile has, by samples or as [unsampled].
+  struct Coverage {
+    uint32_t event = 0;
+    uint32_t cpu = 0;  // none for what was charged before any tally said where it was counted
+    uint64_t amount = 0;
+  };
+  std::vector<Coverage> coverage;
 
   [[nodiscard]] bool has_exited() const { return exit_number != 0; }
 
-  uint64_t& sampled_on(uint32_t event, uint32_t cpu) {
-    const uint64_t key = uint64_t{event} << 32 | cpu;
-    for (auto& [place, sum] : sampled) {
-      if (place == key) return sum;
+  // The reference lasts until the next call.
+  uint64_t& covered_on(uint32_t event, uint32_t cpu) {
+    for (Coverage& entry : coverage) {
+      if (entry.event == event && entry.cpu == cpu) return entry.amount;
     }
-    return sampled.emplace_back(key, 0).second;
+    return coverage.emplace_back(Coverage{event, cpu, 0}).amount;
+  }
+  [[nodiscard]] uint64_t covered(uint32_t event) const {
+    uint64_t total = 0;
+    for (const Coverage& entry : coverage) total += entry.event == event ? entry.amount : 0;
+    return total;
+  }
+  [[nodiscard]] size_t cpus_used(uint32_t event) const {
+    return static_cast<size_t>(std::ranges::count(coverage, event, &Coverage::event));
   }
 
   [[nodiscard]] db::Thread describe() const {
@@ -68,6 +87,10 @@ class ProcessTable {
   Task* on_map(const Record& record, Mapping mapping);
 
   [[nodiscard]] std::vector<uint32_t> pids() const;
+  // Those with a task that no record has said to have ended.
+  [[nodiscard]] std::vector<uint32_t> live_pids() const;
+  // What all tasks so far have in common. Numbers that differ are 0, and names that differ are `stand_in`.
+  [[nodiscard]] db::Thread everyone(std::string_view stand_in) const;
   // After records were lost: what does not show itself again may have ended unseen.
   void doubt_all();
   void sweep();
@@ -80,6 +103,8 @@ class ProcessTable {
 
   std::unordered_map<uint32_t, Task> tasks_;
   HashMap<uint32_t, std::weak_ptr<Process>> processes_;
+  std::optional<db::Thread> common_;
+  std::optional<std::string> common_application_;  // empty once they differ
   uint64_t last_version_ = 0;
   uint64_t exits_ = 0;
 };

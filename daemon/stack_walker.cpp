@@ -9,13 +9,19 @@ using db::CutCause;
 
 constexpr size_t kDeepestInAHurry = 8;
 constexpr size_t kPrefetched = 3 << 10;
-constexpr size_t kKernelChainLimit = 127;  // the default of kernel.perf_event_max_stack
 
 // The addresses that follow a context marker, up to the next one.
 std::span<const uint64_t> chain_part(std::span<const uint64_t> chain, uint64_t context) {
   auto first = std::ranges::find(chain, context);
   if (first != chain.end()) ++first;
   return {first, std::find_if(first, chain.end(), [](uint64_t entry) { return entry >= PERF_CONTEXT_MAX; })};
+}
+
+// A precise sample gives the instruction that caused it, but its stack is that of an interrupt which came a
+// little later. Without the bounds of functions, only a step of a few instructions is taken to stay in one.
+bool is_near(uint64_t sampled, uint64_t interrupted) {
+  constexpr uint64_t kNear = 64;
+  return std::max(sampled, interrupted) - std::min(sampled, interrupted) <= kNear;
 }
 
 // Leaves out the Thumb bit, or the signature above the highest address in use.
@@ -27,17 +33,38 @@ uint64_t code_address_mask(const Cpu& cpu, const AddressSpace& space) {
 
 }  // namespace
 
-void StackWalker::add_kernel_frames(const SampleRecord& sample, uint64_t round) {
+bool StackWalker::add_kernel_frames(const SampleRecord& sample, uint64_t round) {
   frames_.clear();
   if (sample.mode == CpuMode::kOther) frames_.push_back({unknown_.get(), 0});
-  if (sample.mode != CpuMode::kKernel) return;
+  if (sample.mode != CpuMode::kKernel) return true;
   frames_.push_back(kernel_.locate(sample.ip, round));
   const auto chain = chain_part(sample.chain, PERF_CONTEXT_KERNEL);
+  if (sample.is_precise && !chain.empty() && !is_near(sample.ip, chain[0])) {
+    cut(CutCause::kSkid);
+    return false;
+  }
   for (size_t i = 1; i < chain.size(); ++i) {
     const StackFrame frame = kernel_.locate(chain[i] - 1, round);
     if (frame != frames_.back() || frame.image->description.kind != db::ImageKind::kMarker)
       frames_.push_back(frame);
   }
+  if (chain.size() < longest_chain_) return true;
+  cut(CutCause::kTooDeep);
+  return false;
+}
+
+bool StackWalker::has_same_callers(uint64_t sampled, uint64_t interrupted, const Mapping* mapping) {
+  if (sampled == interrupted) return true;
+  if (mapping == nullptr || interrupted < mapping->start || interrupted >= mapping->end) return false;
+  const StackFrame& frame = frames_.back();
+  UnwindTables* const tables =
+      frame.image == mapping->image.get() ? images_.unwind_tables_of(*frame.image) : nullptr;
+  const auto function = tables == nullptr ? std::nullopt : tables->function_start(frame.offset);
+  if (!function) return is_near(sampled, interrupted);
+  const uint64_t later = frame.offset + (interrupted - sampled);
+  const UnwindRule rule = tables->rule_at(frame.offset, CodePosition::kInterrupted);
+  return tables->function_start(later) == function &&
+         tables->rule_at(later, CodePosition::kInterrupted) == rule;
 }
 
 Mapping* StackWalker::add_user_frame(uint64_t address) {
@@ -60,15 +87,22 @@ Mapping* StackWalker::add_user_frame(uint64_t address) {
 void StackWalker::follow_chain(const SampleRecord& sample) {
   const auto chain = chain_part(sample.chain, PERF_CONTEXT_USER);
   if (sample.mode == CpuMode::kUser) {
-    if (add_user_frame(sample.ip) == nullptr) frames_.push_back({unknown_.get(), 0});
+    const Mapping* const mapping = add_user_frame(sample.ip);
+    if (mapping == nullptr) frames_.push_back({unknown_.get(), 0});
+    if (sample.is_precise && !chain.empty() && !has_same_callers(sample.ip, chain[0], mapping))
+      return cut(CutCause::kSkid);
   } else if (!chain.empty() && add_user_frame(chain[0]) == nullptr) {
     return cut(CutCause::kNoUserStack);
   }
+  // Only a kernel thread's stack is whole without a user's part.
+  if (chain.empty() && sample.wants_stack && process_->space.highest_address() != 0)
+    return cut(CutCause::kNoUserStack);
   for (size_t i = 1; i < chain.size() && chain[i] != 0; ++i) {
     if (frames_.size() >= deepest_) return cut(CutCause::kTooDeep);
     if (add_user_frame(chain[i] - 1) == nullptr) return cut(CutCause::kNoFramePointer);
   }
-  if (frames_.size() == kKernelChainLimit) cut(CutCause::kTooDeep);
+  if (chain_part(sample.chain, PERF_CONTEXT_KERNEL).size() + chain.size() >= longest_chain_)
+    cut(CutCause::kTooDeep);
 }
 
 const UnwindRule& StackWalker::rule_for_last_frame(const Mapping& mapping, const Cpu& cpu,
@@ -92,6 +126,8 @@ void StackWalker::unwind(const SampleRecord& sample, const Cpu& cpu) {
   const StackCopy stack{registers.values[cpu.sp], sample.stack, order_};
   const uint64_t mask = code_address_mask(cpu, process_->space);
   const size_t deepest = sample.is_behind ? std::min(frames_.size() + kDeepestInAHurry, deepest_) : deepest_;
+  const auto chain = chain_part(sample.chain, PERF_CONTEXT_USER);
+  const uint64_t interrupted = chain.empty() ? registers.values[cpu.pc] : chain[0];
   if (sample.mode == CpuMode::kUser) registers.set(cpu.pc, sample.ip);
   size_t fetched = 0;
   CodePosition position = CodePosition::kInterrupted;
@@ -107,6 +143,8 @@ void StackWalker::unwind(const SampleRecord& sample, const Cpu& cpu) {
       if (frames_.empty()) frames_.push_back({unknown_.get(), 0});
       return cut(cause_if_unmapped);
     }
+    if (sample.is_precise && frames_.size() == 1 && !has_same_callers(sample.ip, interrupted, mapping))
+      return cut(CutCause::kSkid);
     const UnwindRule& rule = rule_for_last_frame(*mapping, cpu, position);
     // Nothing called the code that a signal handler returns to.
     if (rule.kind == UnwindRule::Kind::kSignal && position == CodePosition::kInCall) ++frames_.back().offset;
@@ -133,11 +171,9 @@ std::span<const StackFrame> StackWalker::walk(const SampleRecord& sample, Proces
   process_ = &process;
   last_mapping_ = nullptr;
   time_ = time;
-  add_kernel_frames(sample, round);
-  if (const Cpu* const cpu = sample.word_size == 0 ? nullptr : cpu_for(sample.word_size)) {
-    unwind(sample, *cpu);
-  } else {
-    follow_chain(sample);
+  if (add_kernel_frames(sample, round)) {
+    const Cpu* const cpu = sample.word_size == 0 ? nullptr : cpu_for(sample.word_size);
+    cpu != nullptr ? unwind(sample, *cpu) : follow_chain(sample);
   }
   if (frames_.size() > deepest_ + (frames_.back().image == cut_.get() ? 1 : 0)) {
     frames_.resize(deepest_);
@@ -148,7 +184,7 @@ std::span<const StackFrame> StackWalker::walk(const SampleRecord& sample, Proces
 
 std::span<const StackFrame> StackWalker::walk_kernel_only(const SampleRecord& sample, CodeImage& marker,
                                                           uint64_t round) {
-  add_kernel_frames(sample, round);
+  if (!add_kernel_frames(sample, round)) return frames_;
   if (frames_.empty() || !sample.chain.empty()) frames_.push_back({&marker, 0});
   return frames_;
 }

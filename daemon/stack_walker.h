@@ -10,6 +10,13 @@
 
 namespace opaline {
 
+inline constexpr size_t kUsualLongestChain = 127;  // the default of kernel.perf_event_max_stack
+
+struct StackLimits {
+  size_t deepest = 0;        // frames that are kept
+  size_t longest_chain = 0;  // addresses that the kernel gives
+};
+
 // Turns a sample into frames, innermost first: the kernel's, then the program's. A stack that ends early
 // gets a `[cut]` root that says why; a caller is never guessed. Use from the draining thread.
 class StackWalker {
@@ -17,13 +24,14 @@ class StackWalker {
   using JitOf = std::function<JitCode&(Process&)>;
 
   StackWalker(ImageRegistry& images, KernelCode& kernel, JitOf jit_of, std::string architecture,
-              std::endian order, size_t deepest)
+              std::endian order, StackLimits limits)
       : images_(images),
         kernel_(kernel),
         jit_of_(std::move(jit_of)),
         architecture_(std::move(architecture)),
         order_(order),
-        deepest_(deepest) {}
+        deepest_(limits.deepest),
+        longest_chain_(limits.longest_chain) {}
 
   // The frames last until the next call. `round` is the number of the drain.
   std::span<const StackFrame> walk(const SampleRecord& sample, Process& process, int64_t time,
@@ -32,7 +40,10 @@ class StackWalker {
   std::span<const StackFrame> walk_kernel_only(const SampleRecord& sample, CodeImage& marker, uint64_t round);
 
  private:
-  void add_kernel_frames(const SampleRecord& sample, uint64_t round);
+  // Returns false if they end in a cut.
+  bool add_kernel_frames(const SampleRecord& sample, uint64_t round);
+  // Whether the stack at `interrupted` is also that of the last frame, which is at `sampled`.
+  bool has_same_callers(uint64_t sampled, uint64_t interrupted, const Mapping* mapping);
   void follow_chain(const SampleRecord& sample);
   void unwind(const SampleRecord& sample, const Cpu& cpu);
   // Null if nothing is mapped there.
@@ -48,6 +59,7 @@ class StackWalker {
   std::string architecture_;
   std::endian order_;
   size_t deepest_;
+  size_t longest_chain_;
   ImagePointer cut_ = make_marker(db::kCutImage);
   ImagePointer unknown_ = make_marker(db::kUnknownImage);
   std::vector<StackFrame> frames_;

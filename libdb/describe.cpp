@@ -19,8 +19,8 @@ std::vector<std::string> describe_losses(const Event& event, const Statistics& s
   const auto add_loss = [&](uint64_t count, std::string_view reason) {
     if (count == 0) return;
     if (event.is_duration)
-      return lines.push_back(sformat("{} of {}, with the time that they stood for, lost {}",
-                                     counted(count, "record"), event.name, reason));
+      return lines.push_back(sformat("{} of {}, whose time counts as {}, lost {}", counted(count, "record"),
+                                     event.name, kLostImage, reason));
     lines.push_back(sformat("{} of {} ({:.1f}%) lost {}", counted(count, "sample"), event.name,
                             100 * static_cast<double>(count) / taken, reason));
   };

@@ -47,6 +47,18 @@ enum class CutCause : uint8_t {
   kFellBehind,
   kMemoryLimit,
   kNoFramePointer,
+  kSkid,
+  kEnd
+};
+
+// Why some time, or some events, had no sample. It is the offset of the frame in `kUnsampledImage`.
+enum class UnsampledCause : uint8_t {
+  kUnstated,  // by 0.1.0
+  kTooShort,
+  kKernelHidden,
+  kThrottled,
+  kNotFollowed,
+  kNoInterrupt,
   kEnd
 };
 
@@ -55,12 +67,15 @@ inline constexpr std::string_view kAlreadyWaitingImage = "[already waiting]";
 inline constexpr std::string_view kCutImage = "[cut]";
 inline constexpr std::string_view kDamagedImage = "[damaged]";
 inline constexpr std::string_view kFoldedImage = "[folded]";
+inline constexpr std::string_view kLostImage = "[lost]";
 inline constexpr std::string_view kMemoryLimitImage = "[memory limit]";
 inline constexpr std::string_view kOtherNamespaceImage = "[other namespace]";
+inline constexpr std::string_view kStartingImage = "[starting]";
 inline constexpr std::string_view kUnknownImage = "[unknown]";
 inline constexpr std::string_view kUnknownKernelImage = "[unknown kernel code]";
 inline constexpr std::string_view kUnsampledImage = "[unsampled]";
 inline constexpr std::string_view kIdleApplication = "[idle]";
+inline constexpr std::string_view kInterruptsApplication = "[interrupts]";  // those that woke an idle CPU
 // OProfile's names for the kernel with and without symbols.
 inline constexpr std::string_view kKernelImage = "/proc/kallsyms";
 inline constexpr std::string_view kHiddenKernelImage = "/no-vmlinux";
@@ -156,7 +171,7 @@ struct Statistics {
   uint64_t lost_by_hardware = 0;  // samples
   uint64_t throttles = 0;
   uint64_t mapping_gaps = 0;
-  // These two give the achieved rate, and are known only in a run's last slice.
+  // These two give the achieved rate, and are stored only in a run's last slice.
   uint64_t running_ns = 0;  // how long the event was on a CPU
   uint64_t taken = 0;       // the samples that the kernel took in that time, kept or lost
 

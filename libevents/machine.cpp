@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "libutil/clock.h"
 #include "libutil/error.h"
 #include "libutil/file.h"
 #include "libutil/text.h"
@@ -79,6 +80,18 @@ std::string read_field(const std::string& path, std::string_view key) {
     return value.empty();
   });
   return value;
+}
+
+int64_t time_namespace_offset(std::string_view clock) {
+  int64_t offset = 0;
+  // "clock seconds nanoseconds"
+  for_each_line(open_regular_file("/proc/self/timens_offsets").get(), [&](std::string_view line) {
+    if (take_word(line) != clock) return true;
+    offset = parse_number<int64_t>(take_word(line)).value_or(0) * kSecond;
+    offset += parse_number<int64_t>(take_word(line)).value_or(0);
+    return false;
+  });
+  return offset;
 }
 
 db::Machine describe_machine() {

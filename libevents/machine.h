@@ -32,6 +32,9 @@ std::string read_field(const std::string& path, std::string_view key);
 // Where the tree of cgroups is mounted that perf events go by.
 std::string cgroup_root();
 
+// What a clock ("monotonic" or "boottime") of this process's time namespace is ahead of the kernel's.
+int64_t time_namespace_offset(std::string_view clock);
+
 db::Machine describe_machine();
 
 }  // namespace opaline

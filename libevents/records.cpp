@@ -123,8 +123,12 @@ void RecordDecoder::skip_branches(ByteCursor& cursor) const {
 }
 
 void RecordDecoder::decode_sample(ByteCursor& cursor, uint16_t misc, Record& record) {
-  SampleRecord& sample = record.body.emplace<SampleRecord>(
-      SampleRecord{.mode = mode_of(misc), .is_switch = attr_.context_switch != 0});
+  SampleRecord& sample = record.body.emplace<SampleRecord>(SampleRecord{
+      .mode = mode_of(misc),
+      .is_precise = attr_.precise_ip != 0,
+      .wants_stack =
+          has(PERF_SAMPLE_STACK_USER) || (has(PERF_SAMPLE_CALLCHAIN) && attr_.exclude_callchain_user == 0),
+      .is_switch = attr_.type == PERF_TYPE_SOFTWARE && attr_.config == PERF_COUNT_SW_CONTEXT_SWITCHES});
   if (has(PERF_SAMPLE_IDENTIFIER)) record.id = cursor.u64();
   if (has(PERF_SAMPLE_IP)) sample.ip = cursor.u64();
   decode_identity(cursor, record, true);

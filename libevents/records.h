@@ -26,6 +26,8 @@ struct SampleRecord {
   std::string_view stack{};
   bool stack_is_whole = false;  // whether the copy reached the end of the stack
   bool is_behind = false;       // the ring is filling faster than it is read
+  bool is_precise = false;      // `ip` is from a moment before the registers and the chain
+  bool wants_stack = false;     // the event asked for the user's part of the stack
   bool is_switch = false;       // the task is about to leave the CPU
   uint64_t cgroup = 0;          // its id; 0 if the kernel does not say
 };
@@ -73,7 +75,6 @@ struct TallyRecord {
 struct LostRecord {
   uint64_t count = 0;
   bool by_hardware = false;
-  int64_t since = 0;  // when the loss may have begun; the kernel does not say, so the ring's reader does
 };
 
 // The kernel stopped an event that interrupted too often, or started it again.
@@ -91,8 +92,16 @@ struct CgroupRecord {
   std::string_view path{};
 };
 
-// Mapping and task records were lost from here on.
-struct GapRecord {};
+// A thread began or ended, told among its switches.
+struct LifeRecord {
+  bool is_over = false;
+};
+
+// Records other than samples were lost from here on.
+struct GapRecord {
+  enum class Kind : uint8_t { kMappingsAndTasks, kTallies, kSwitches };
+  Kind kind = Kind::kMappingsAndTasks;
+};
 
 // Kernel code that came or went, such as a BPF program.
 struct KernelCodeRecord {
@@ -118,7 +127,7 @@ struct Record {
   // `monostate` for a record of no interest, or a malformed one.
   std::variant<std::monostate, SampleRecord, MapRecord, NameRecord, ForkRecord, ExitRecord, TallyRecord,
                LostRecord, ThrottleRecord, GapRecord, KernelCodeRecord, DeferredChainRecord, SwitchRecord,
-               CgroupRecord>
+               CgroupRecord, LifeRecord>
       body{};
 };
 

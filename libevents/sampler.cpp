@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -14,25 +15,20 @@ namespace {
 
 using Role = Stream::Role;
 
-UniqueFd open_cgroup(const std::string& name) {
-  if (name.empty()) return UniqueFd();
+std::string find_cgroup(const std::string& name) {
+  if (name.empty()) return {};
   for (const std::string& path : {sformat("{}/{}", cgroup_root(), name), name}) {
-    if (access((path + "/cgroup.procs").c_str(), F_OK) != 0) continue;
-    UniqueFd fd(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    if (!fd) throw file_error("cannot open the cgroup " + path, errno);
-    return fd;
+    if (access((path + "/cgroup.procs").c_str(), F_OK) == 0) return path;
   }
   throw Error("cannot profile the cgroup " + name, "there is no such cgroup",
               "give its path as in /proc/PID/cgroup, or its directory");
 }
 
-// Counts the same thing, and reports each child's total when it ends.
-perf_event_attr tally_attr(perf_event_attr attr) {
-  attr.sample_period = attr.sample_regs_user = attr.sample_stack_user = 0;
-  attr.freq = 0;
-  attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
-  attr.inherit_stat = 1;
-  return attr;
+UniqueFd open_cgroup(const std::string& directory) {
+  if (directory.empty()) return UniqueFd();
+  UniqueFd fd(open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!fd) throw file_error("cannot open the cgroup " + directory, errno);
+  return fd;
 }
 
 }  // namespace
@@ -41,17 +37,23 @@ Sampler::Sampler(Target target, const SamplingRequest& request, size_t buffer_si
                  Notify notify)
     : target_(std::move(target)),
       notify_(std::move(notify)),
-      cgroup_(open_cgroup(target_.cgroup)),
+      cgroup_directory_(find_cgroup(target_.cgroup)),
+      cgroup_(open_cgroup(cgroup_directory_)),
       plan_(plan_sampling(request, trial_scopes(), target_.kind != Target::Kind::kCommand, notify_)),
       epoll_(epoll_create1(EPOLL_CLOEXEC)) {
   for (const int cpu : target_.kind == Target::Kind::kSystem ? online_cpus() : present_cpus()) {
     std::ranges::move(streams_for(cpu), std::back_inserter(streams_));
   }
   if (target_.kind == Target::Kind::kProcesses) {
-    attach();
+    for (const pid_t pid : target_.pids) {
+      if (!attach_threads(pid))
+        throw Error(sformat("cannot profile process {}", pid), "there is no such process",
+                    "check the number with ps");
+      move_to_end(streams_, open_tallies(pid));
+    }
   } else {
     for (const auto& stream : streams_) add_to(*stream, target_.kind == Target::Kind::kSystem ? -1 : 0);
-    if (target_.kind == Target::Kind::kCommand) open_tallies(0);
+    if (target_.kind == Target::Kind::kCommand) move_to_end(streams_, open_tallies(0));
   }
   std::erase_if(streams_, [](const auto& stream) { return stream->fds().empty(); });
   choose_ring_size(buffer_size, buffer_budget);
@@ -87,27 +89,40 @@ std::vector<EventScope> Sampler::counting_scopes() const {
 perf_event_attr Sampler::for_target(perf_event_attr attr, bool from_exec) const {
   attr.inherit = target_.kind != Target::Kind::kSystem;
   attr.enable_on_exec = target_.kind == Target::Kind::kCommand && from_exec;
-  if (target_.kind == Target::Kind::kProcesses) attr.sample_type |= PERF_SAMPLE_ID;
+  if (attr.inherit != 0) attr.sample_type |= PERF_SAMPLE_ID;
   return attr;
+}
+
+std::unique_ptr<Stream> Sampler::make_stream(Role role, uint32_t event, int cpu,
+                                             const perf_event_attr& attr) const {
+  const bool from_exec = role == Role::kTracking || target_.samples_from_exec;
+  // Without a choice of clocks, times serve only to order records.
+  const int64_t offset = plan_.level >= KernelLevel::kClockChoice ? clock_offset_ : 0;
+  return std::make_unique<Stream>(role, event, cpu, for_target(attr, from_exec), offset);
 }
 
 Sampler::Streams Sampler::streams_for(int cpu) const {
   Streams streams;
   perf_event_attr tracking = tracking_attr(plan_.level);
   tracking.cgroup = plan_.has_cgroups;
-  streams.push_back(std::make_unique<Stream>(Role::kTracking, 0, cpu, for_target(tracking, true)));
+  streams.push_back(make_stream(Role::kTracking, 0, cpu, tracking));
   for (uint32_t i = 0; i < plan_.events.size(); ++i) {
-    for (const auto& attr : {std::optional(plan_.events[i].attr), plan_.events[i].clock}) {
-      if (attr && is_sampled(plan_.events[i], cpu))
-        streams.push_back(
-            std::make_unique<Stream>(Role::kSamples, i, cpu, for_target(*attr, target_.samples_from_exec)));
-    }
+    const PlannedEvent& event = plan_.events[i];
+    // A wait that began on a sampled CPU can end on any.
+    if (event.switches) streams.push_back(make_stream(Role::kSwitches, i, cpu, *event.switches));
+    if (!is_sampled(event, cpu)) continue;
+    streams.push_back(make_stream(Role::kSamples, i, cpu, event.attr));
+    if (event.clock) streams.push_back(make_stream(Role::kSamples, i, cpu, *event.clock));
   }
   return streams;
 }
 
+EventScope Sampler::scope_for(const Stream& stream, pid_t task) const {
+  return {.task = task, .cgroup_fd = stream.role() == Role::kTracking ? -1 : cgroup_.get()};
+}
+
 bool Sampler::add_to(Stream& stream, pid_t task) const {
-  const EventScope scope{.task = task, .cgroup_fd = stream.role() == Role::kSamples ? cgroup_.get() : -1};
+  const EventScope scope = scope_for(stream, task);
   if (stream.add(scope)) return true;
   const int code = errno;
   if (code == ESRCH || (code == ENODEV && !std::ranges::binary_search(online_cpus(), stream.cpu())))
@@ -117,50 +132,86 @@ bool Sampler::add_to(Stream& stream, pid_t task) const {
   throw explain_open_failure(code, plan_.events[stream.event()].description.name, scope);
 }
 
-// An inherited event starts a fresh period in each task, so without tallies short tasks would vanish.
-void Sampler::open_tallies(pid_t task) {
+// An inherited event starts a fresh period in each task, so without tallies short tasks could not be told
+// apart. Each thread would need rings of its own, so only a few main threads and their offspring have them.
+Sampler::Streams Sampler::open_tallies(pid_t task) {
+  constexpr size_t kMostTallied = 16;
+  if (tallied_processes_ == kMostTallied) return {};
+  ++tallied_processes_;
   // To save time the kernel swaps the events of a task and its child, and then mixes up their counts, since
   // it pairs them by their order. One event that is not inherited stops that.
-  for (const PlannedEvent& event : plan_.events) {
-    if (event.can_tally) swap_blockers_.push_back(open_perf_event(tally_attr(event.attr), {.task = task}));
-  }
+  if (std::ranges::any_of(plan_.events, &PlannedEvent::has_tallies))
+    swap_blockers_.push_back(open_perf_event(tracking_attr(KernelLevel::kBase), {.task = task}));
+  Streams tallies;
   for (const int cpu : present_cpus()) {
     for (uint32_t i = 0; i < plan_.events.size(); ++i) {
-      if (!plan_.events[i].can_tally || !is_sampled(plan_.events[i], cpu)) continue;
-      auto stream = std::make_unique<Stream>(
-          Role::kTallies, i, cpu, tally_attr(for_target(plan_.events[i].attr, target_.samples_from_exec)));
-      if (add_to(*stream, task)) streams_.push_back(std::move(stream));
+      if (!plan_.events[i].has_tallies || !is_sampled(plan_.events[i], cpu)) continue;
+      auto stream = make_stream(Role::kTallies, i, cpu, tally_attr(plan_.events[i].attr));
+      if (add_to(*stream, task)) tallies.push_back(std::move(stream));
     }
   }
+  return tallies;
 }
 
 // Lists the threads again and again, since one that is not attached yet can start others.
-void Sampler::attach() {
-  constexpr int kMostRounds = 8;
-  const size_t shared_streams = streams_.size();
+bool Sampler::attach_threads(pid_t pid) {
+  constexpr size_t kMostRounds = 8;
   HashSet<pid_t> attached;
-  for (const pid_t pid : target_.pids) {
-    bool found = false;
-    for (size_t round = 0, before = SIZE_MAX; round < kMostRounds && before != attached.size(); ++round) {
-      before = attached.size();
-      for (const pid_t task : list_tasks(sformat("/proc/{}/task", pid))) {
-        if (!attached.insert(task).second) continue;
-        for (size_t i = 0; i < shared_streams; ++i) found |= add_to(*streams_[i], task);
+  bool found = false;
+  for (size_t round = 0, before = SIZE_MAX; round < kMostRounds && before != attached.size(); ++round) {
+    before = attached.size();
+    for (const pid_t task : list_tasks(sformat("/proc/{}/task", pid))) {
+      if (attached.contains(task)) continue;
+      attached.insert(task);
+      for (const auto& stream : streams_) {
+        if (stream->role() != Role::kTallies) found |= add_to(*stream, task);
       }
     }
-    open_tallies(pid);  // each thread would need rings of its own
-    if (!found)
-      throw Error(sformat("cannot profile process {}", pid), "there is no such process",
-                  "check the number with ps");
   }
+  return found;
+}
+
+void Sampler::require_descriptors(pid_t pid) const {
+  constexpr size_t kForBinariesAndSession = 256;
+  size_t needed = kForBinariesAndSession + swap_blockers_.size();
+  const size_t threads = list_tasks(sformat("/proc/{}/task", pid)).size();
+  for (const auto& stream : streams_)
+    needed += stream->fds().size() + (stream->role() == Role::kTallies ? 0 : threads);
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  if (needed > limit.rlim_cur) throw explain_open_failure(EMFILE, {}, {.task = pid});
+}
+
+bool Sampler::follow(pid_t pid) {
+  require_descriptors(pid);
+  Streams tallies;
+  try {
+    if (!attach_threads(pid)) return false;
+    tallies = open_tallies(pid);
+  } catch (const Error&) {
+    for (const auto& stream : streams_) stream->drop_unconnected();
+    throw;
+  }
+  for (const auto& stream : streams_) stream->connect();
+  for (auto& stream : tallies) {
+    if (!try_map(*stream)) continue;  // the totals still cover its tasks
+    connect(*stream);
+    stream->set_enabled(is_sampling_);
+    streams_.push_back(std::move(stream));
+  }
+  return true;
 }
 
 void Sampler::choose_ring_size(size_t buffer_size, size_t buffer_budget) {
   uint64_t sample_size = 0;
   uint64_t rate = 0;
-  for (const auto& [event, attr, can_tally, cpus, clock] : plan_.events) {
-    sample_size =
-        40 + ((attr.sample_type & PERF_SAMPLE_CALLCHAIN) != 0 ? 200 : 0) + uint64_t{attr.sample_stack_user};
+  for (const PlannedEvent& planned : plan_.events) {
+    const perf_event_attr& attr = planned.attr;
+    const db::Event& event = planned.description;
+    const uint64_t chain_size = plan_.stacks != db::StackMode::kFlat              ? 200
+                                : (attr.sample_type & PERF_SAMPLE_CALLCHAIN) != 0 ? 60
+                                                                                  : 0;
+    sample_size = 40 + chain_size + uint64_t{attr.sample_stack_user};
     rate = std::max(rate, attr.sample_period == 1    ? 30'000
                           : event.frequency != 0     ? event.frequency
                           : event.counts_nanoseconds ? kSecond / event.period
@@ -181,10 +232,11 @@ void Sampler::choose_ring_size(size_t buffer_size, size_t buffer_budget) {
 }
 
 bool Sampler::try_map(Stream& stream) const {
-  const size_t tally_ring_size = tracking_ring_size_ / 8;
-  return stream.map(std::max(page_size(), stream.role() == Role::kSamples    ? sample_ring_size_
-                                          : stream.role() == Role::kTracking ? tracking_ring_size_
-                                                                             : tally_ring_size));
+  size_t size = sample_ring_size_;
+  if (stream.role() == Role::kTracking) size = tracking_ring_size_;
+  if (stream.role() == Role::kTallies) size = tracking_ring_size_ / 4;
+  if (stream.role() == Role::kSwitches) size = sample_ring_size_ / 4;
+  return stream.map(std::max(page_size(), size));
 }
 
 void Sampler::map_rings() {
@@ -222,17 +274,20 @@ void Sampler::connect(Stream& stream) {
 
 void Sampler::start_tracking() {
   for (const auto& stream : streams_) {
-    if (stream->role() == Role::kTracking && target_.kind != Target::Kind::kCommand)
-      stream->set_enabled(true);
+    if (stream->role() != Role::kTracking) continue;
+    target_.kind == Target::Kind::kCommand ? stream->expect_enabling() : stream->set_enabled(true);
   }
 }
 
 void Sampler::start_sampling() {
   is_sampling_ = true;
-  if (target_.kind == Target::Kind::kCommand && target_.samples_from_exec) return;
+  const bool is_from_exec = target_.kind == Target::Kind::kCommand && target_.samples_from_exec;
   for (const auto& stream : streams_) {
-    if (stream->role() != Role::kTracking) stream->set_enabled(true);
+    if (stream->role() == Role::kTracking) continue;
+    is_from_exec ? stream->expect_enabling() : stream->set_enabled(true);
   }
+  time_before_sampling_.clear();
+  for (const PlannedEvent& event : plan_.events) time_before_sampling_.push_back(time_on_cpus_of(event));
 }
 
 void Sampler::stop_sampling() {
@@ -257,9 +312,7 @@ void Sampler::finish(RecordSink& sink) {
 bool Sampler::open_cpu(int cpu) {
   Streams added = streams_for(cpu);
   for (const auto& stream : added) {
-    if (!stream->add({.task = -1, .cgroup_fd = stream->role() == Role::kSamples ? cgroup_.get() : -1}) ||
-        !try_map(*stream))
-      return false;
+    if (!stream->add(scope_for(*stream, -1)) || !try_map(*stream)) return false;
   }
   for (auto& stream : added) {
     connect(*stream);
@@ -292,12 +345,26 @@ std::vector<std::string> Sampler::follow_hotplug(RecordSink& sink) {
   return notes;
 }
 
-uint64_t Sampler::running_ns(uint32_t event) const {
+// A task's event on one CPU is "enabled" while the task runs on any, so that time says little. But the
+// tracking event on the same CPU never waits for a counter.
+uint64_t Sampler::time_on_cpus_of(const PlannedEvent& event) const {
+  if (!event.is_hardware() || target_.kind == Target::Kind::kSystem) return 0;
   uint64_t total = 0;
   for (const auto& stream : streams_) {
-    if (stream->role() == Role::kSamples && stream->event() == event) total += stream->read().running_ns;
+    if (stream->role() == Role::kTracking && is_sampled(event, stream->cpu()))
+      total += stream->read().running_ns;
   }
   return total;
+}
+
+EventTotals Sampler::totals(uint32_t event) const {
+  if (time_before_sampling_.empty()) return {};
+  const uint64_t time_of_tasks = time_on_cpus_of(plan_.events[event]) - time_before_sampling_[event];
+  EventReading sum;
+  for (const auto& stream : streams_) {
+    if (stream->role() == Role::kSamples && stream->event() == event) sum += stream->read();
+  }
+  return {sum.value, sum.running_ns, target_.kind == Target::Kind::kSystem ? sum.enabled_ns : time_of_tasks};
 }
 
 }  // namespace opaline

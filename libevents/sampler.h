@@ -24,6 +24,13 @@ struct Target {
   bool samples_from_exec = true;  // with kCommand; otherwise from `start_sampling`
 };
 
+// One event, over all tasks and CPUs since sampling began.
+struct EventTotals {
+  uint64_t count = 0;
+  uint64_t running_ns = 0;  // how long it had a counter
+  uint64_t wanted_ns = 0;   // how long it needed one; known only for hardware events
+};
+
 // All the perf events of one recording. Use from one thread.
 class Sampler {
  public:
@@ -39,6 +46,13 @@ class Sampler {
   // Readable when a ring is half full.
   [[nodiscard]] int wake_fd() const { return epoll_.get(); }
 
+  // Where the target's cgroup is; empty if it has none.
+  [[nodiscard]] const std::string& cgroup_directory() const { return cgroup_directory_; }
+
+  // Adds a running process, with what it starts from now on. Returns false if it has gone.
+  // Throws Error, and then changes nothing.
+  bool follow(pid_t pid);
+
   void start_tracking();
   void start_sampling();
   void stop_sampling();
@@ -49,8 +63,8 @@ class Sampler {
   // Follows CPUs that come and go, and returns a note for each. Call at intervals.
   std::vector<std::string> follow_hotplug(RecordSink& sink);
 
-  // How long an event has been on a CPU.
-  [[nodiscard]] uint64_t running_ns(uint32_t event) const;
+  // It reads a descriptor for each CPU and each thread that was attached to.
+  [[nodiscard]] EventTotals totals(uint32_t event) const;
 
  private:
   using Streams = std::vector<std::unique_ptr<Stream>>;
@@ -62,8 +76,14 @@ class Sampler {
   [[nodiscard]] Streams streams_for(int cpu) const;
   // Returns false if the task or CPU has gone.
   bool add_to(Stream& stream, pid_t task) const;
-  void open_tallies(pid_t task);
-  void attach();
+  [[nodiscard]] std::unique_ptr<Stream> make_stream(Stream::Role role, uint32_t event, int cpu,
+                                                    const perf_event_attr& attr) const;
+  [[nodiscard]] EventScope scope_for(const Stream& stream, pid_t task) const;
+  Streams open_tallies(pid_t task);
+  // Returns false if there is no such process.
+  bool attach_threads(pid_t pid);
+  void require_descriptors(pid_t pid) const;
+  [[nodiscard]] uint64_t time_on_cpus_of(const PlannedEvent& event) const;
   void choose_ring_size(size_t buffer_size, size_t buffer_budget);
   [[nodiscard]] bool try_map(Stream& stream) const;
   void map_rings();
@@ -72,10 +92,14 @@ class Sampler {
 
   Target target_;
   Notify notify_;
+  std::string cgroup_directory_;
   UniqueFd cgroup_;
+  int64_t clock_offset_ = time_namespace_offset("monotonic");
   SamplingPlan plan_;
   Streams streams_;
   std::vector<UniqueFd> swap_blockers_;
+  size_t tallied_processes_ = 0;
+  std::vector<uint64_t> time_before_sampling_;  // by event
   size_t cpu_count_ = possible_cpus().size();
   size_t sample_ring_size_ = 0;
   size_t tracking_ring_size_ = 128 << 10;

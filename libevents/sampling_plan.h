@@ -25,10 +25,20 @@ struct SamplingRequest {
 struct PlannedEvent {
   db::Event description;
   perf_event_attr attr{};
-  bool can_tally = false;                  // whether a task's count says how many samples it should have had
-  std::vector<int> cpus{};                 // none for all
-  std::optional<perf_event_attr> clock{};  // for the running part of `wall`
+  bool is_audited = false;   // whether its count says how many samples there should have been
+  bool has_tallies = false;  // whether a second counter reports the count of each task that ends
+  std::vector<int> cpus{};   // none for all
+  // For waiting time, `attr` gives only the stacks with which threads leave the CPU.
+  std::optional<perf_event_attr> switches{};
+  std::optional<perf_event_attr> clock{};  // the stacks for the running part of `wall`
+
+  [[nodiscard]] bool is_hardware() const {
+    return attr.type != PERF_TYPE_SOFTWARE && attr.type != PERF_TYPE_TRACEPOINT;
+  }
 };
+
+// Counts the same thing as `attr`, and reports each child's total when it ends.
+perf_event_attr tally_attr(perf_event_attr attr);
 
 struct SamplingPlan {
   KernelLevel level = KernelLevel::kBase;

@@ -7,10 +7,11 @@
 
 namespace opaline {
 
-Stream::Stream(Role role, uint32_t event, int cpu, const perf_event_attr& attr)
+Stream::Stream(Role role, uint32_t event, int cpu, const perf_event_attr& attr, int64_t clock_offset)
     : role_(role),
       cpu_(cpu),
       attr_(attr),
+      clock_offset_(clock_offset),
       decoder_(attr),
       next_{.event = event, .cpu = static_cast<uint32_t>(cpu)} {}
 
@@ -26,14 +27,17 @@ bool Stream::map(size_t size) {
 }
 
 void Stream::connect() {
-  for (const UniqueFd& fd : std::span(fds_).subspan(1)) {
-    if (ioctl(fd.get(), PERF_EVENT_IOC_SET_OUTPUT, fds_.front().get()) != 0) {
+  for (; connected_ < fds_.size(); ++connected_) {
+    const int fd = fds_[connected_].get();
+    if (connected_ != 0 && ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, fds_.front().get()) != 0)
       throw Error("cannot share a sample buffer", describe_errno(errno), "use --system-wide");
-    }
+    if (is_enabled_) ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
   }
+  event_id_by_thread_.clear();  // a thread that the kernel detached comes back under a new id
 }
 
 void Stream::set_enabled(bool enabled) {
+  is_enabled_ = enabled;
   for (const UniqueFd& fd : fds_) {
     ioctl(fd.get(), enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
   }
@@ -41,24 +45,31 @@ void Stream::set_enabled(bool enabled) {
 
 EventReading Stream::read() const {
   EventReading total;
-  for (const UniqueFd& fd : fds_) {
-    const EventReading one = read_event(fd.get());
-    total = {total.value + one.value, total.running_ns + one.running_ns, total.lost + one.lost};
-  }
+  for (const UniqueFd& fd : fds_) total += read_event(fd.get());
+  total.value -= std::min(total.value, counted_twice_);
   return total;
 }
 
 bool Stream::has_died() {
-  const uint64_t running_ns = read().running_ns;
-  return std::exchange(last_running_ns_, running_ns) == running_ns;
+  const uint64_t before = last_running_ns_;
+  last_running_ns_ = read().running_ns;
+  return last_running_ns_ == before;
 }
 
 // The kernel tells of a loss in two ways, each a running total.
 void Stream::report_lost(uint64_t total, RecordSink& sink) {
   if (total <= lost_reported_) return;
-  sink.accept({.event = next_.event,
-               .time = next_.time,
-               .body = LostRecord{total - std::exchange(lost_reported_, total)}});
+  sink.accept({.event = next_.event, .time = next_.time, .body = LostRecord{total - lost_reported_}});
+  lost_reported_ = total;
+}
+
+void Stream::report_gap(RecordSink& sink) const {
+  using Kind = GapRecord::Kind;
+  if (role_ == Role::kSamples) return;
+  const Kind kind = role_ == Role::kTallies    ? Kind::kTallies
+                    : role_ == Role::kSwitches ? Kind::kSwitches
+                                               : Kind::kMappingsAndTasks;
+  sink.accept({.event = next_.event, .time = last_time_, .body = GapRecord{kind}});
 }
 
 // The record of a loss comes only with the next write, which may be much later or never.
@@ -67,16 +78,16 @@ void Stream::notice_overflow(RecordSink& sink) {
       512 + uint64_t{attr_.sample_stack_user} + ((attr_.sample_type & PERF_SAMPLE_CALLCHAIN) != 0 ? 1024 : 0);
   if (may_reach_ - ring_.tail() + large_record < ring_.size()) return;
   overflow_at_ = may_reach_;
-  if (role_ == Role::kSamples) report_lost(read().lost, sink);
+  if (counts_losses()) report_lost(read().lost, sink);
 }
 
 void Stream::finish(RecordSink& sink) {
-  if (role_ != Role::kSamples) return;
+  if (!counts_losses()) return;
   const EventReading reading = read();
   report_lost(reading.lost, sink);
   // An older kernel keeps no total, but the event's own count says how many samples there should be.
   if ((attr_.read_format & kFormatLost) == 0 && overflow_at_ == ring_.tail() && overflow_at_ != 0 &&
-      attr_.freq == 0) {
+      attr_.freq == 0 && attr_.sample_period != 0) {
     const uint64_t expected = reading.value / attr_.sample_period;
     report_lost(expected - std::min(expected, samples_), sink);
   }
@@ -85,12 +96,15 @@ void Stream::finish(RecordSink& sink) {
 bool Stream::load_next() {
   if (ring_.tail() >= may_reach_) return false;
   decoder_.decode(ring_.front(), next_);
+  next_.time += clock_offset_;
   return true;
 }
 
 // A thread that starts during an attach can both inherit an event and get one of its own.
 bool Stream::is_duplicate() {
-  if ((attr_.sample_type & PERF_SAMPLE_ID) == 0 || fds_.size() == 1) return false;
+  if (fds_.size() == 1) return false;
+  // A birth is told by the parent's event, and a number can be used again.
+  if (std::holds_alternative<LifeRecord>(next_.body)) return false;
   if (event_id_by_thread_.size() > fds_.size() * 4 + 1024) event_id_by_thread_.clear();
   return event_id_by_thread_.try_emplace(next_.tid, next_.id).first->second != next_.id;
 }
@@ -106,22 +120,35 @@ bool Stream::is_falling_behind() {
   return is_behind_;
 }
 
+void Stream::deliver_loss(const LostRecord& lost, RecordSink& sink) {
+  if (lost.by_hardware) return sink.accept(next_);
+  lost_in_records_ += lost.count;
+  if (counts_losses()) report_lost(lost_in_records_, sink);
+  const bool was_noticed = ring_.tail() == overflow_at_;
+  if (!was_noticed) report_gap(sink);
+}
+
 void Stream::deliver(RecordSink& sink) {
-  const Record gap{.time = next_.time, .body = GapRecord()};
-  const auto* const lost = std::get_if<LostRecord>(&next_.body);
   if (auto* const sample = std::get_if<SampleRecord>(&next_.body)) {
     ++samples_;
     sample->is_behind = is_falling_behind();
+    if (is_duplicate()) {
+      counted_twice_ += sample->period;
+    } else {
+      sink.accept(next_);
+    }
+  } else if (const auto* const lost = std::get_if<LostRecord>(&next_.body)) {
+    deliver_loss(*lost, sink);
+  } else if (role_ == Role::kSwitches) {
+    if (std::holds_alternative<ForkRecord>(next_.body)) next_.body = LifeRecord{.is_over = false};
+    if (std::holds_alternative<ExitRecord>(next_.body)) next_.body = LifeRecord{.is_over = true};
     if (!is_duplicate()) sink.accept(next_);
-  } else if (lost == nullptr || lost->by_hardware) {
+  } else {
     sink.accept(next_);
-  } else if (role_ == Role::kSamples) {
-    report_lost(lost_in_records_ += lost->count, sink);
-  } else if (role_ == Role::kTracking && ring_.tail() != overflow_at_) {
-    sink.accept(gap);
   }
+  last_time_ = next_.time;
   ring_.pop();
-  if (role_ == Role::kTracking && ring_.tail() == overflow_at_) sink.accept(gap);
+  if (ring_.tail() == overflow_at_) report_gap(sink);
 }
 
 // Whatever caused a record that is in the first look at the heads was written before that record, so it is

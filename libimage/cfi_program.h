@@ -42,6 +42,7 @@ struct CfiRow {
   // The rule holds this far before the address, and for this many bytes from it on.
   uint64_t before = 0;
   uint64_t after = 1;
+  uint64_t into_function = 0;  // how far the address is from its start
 };
 
 std::optional<CfiRow> find_row(const Cpu& cpu, const CfiFunction& function, uint64_t address);

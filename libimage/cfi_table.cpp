@@ -148,6 +148,7 @@ std::optional<CfiRow> CfiTable::row_at(const Cpu& cpu, uint64_t address) {
   if (!function || (has_read_ && !file_.is_unchanged())) return std::nullopt;
   has_read_ = false;
   auto row = find_row(cpu, *function, address);
+  if (row) row->into_function = address - function->start;
   if (place == places_.end() && unpacked_.empty() && kept_.size() < kMostKept) {
     const std::string_view bytes = read(position, static_cast<size_t>(function->entry_end - position));
     places_[static_cast<uint32_t>(low)] = {kept_.size(), bytes.size()};

@@ -130,6 +130,12 @@ uint32_t UnwindTables::rule_id(uint64_t offset, CodePosition position) {
   return id;
 }
 
+std::optional<uint64_t> UnwindTables::function_start(uint64_t offset) {
+  const auto address = address_of(files_.segments, offset);
+  const auto row = address && cpu_ != nullptr ? from_cfi(*address) : std::nullopt;
+  return row ? std::optional(offset - row->into_function) : std::nullopt;
+}
+
 size_t UnwindTables::memory() const {
   size_t tables = 0;
   for (const auto& table : tables_) tables += table ? table->memory() : 0;

@@ -43,6 +43,9 @@ class UnwindTables {
     return rules_[entry->second];
   }
 
+  // The offset at which the function starts, if the tables have it.
+  std::optional<uint64_t> function_start(uint64_t offset);
+
   [[nodiscard]] bool is_over_limit() const { return is_over_limit_; }
   [[nodiscard]] size_t memory() const;
   // Frees the tables, but keeps the rules. They are read again when a new rule is needed.

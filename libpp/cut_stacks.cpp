@@ -24,7 +24,10 @@ std::string explain(db::CutCause cause, const std::string& image) {
           "directives",
           image);
     case db::CutCause::kTooDeep:
-      return "the stack had too many frames; the innermost are kept";
+      return "the stack had too many frames, and the innermost are kept; the kernel's own chains end at "
+             "kernel.perf_event_max_stack";
+    case db::CutCause::kSkid:
+      return "the stack of a precise sample was taken after the code had moved on; for callers, leave out :p";
     case db::CutCause::kNoUserStack:
       return "the kernel could not read the stack, as when a process starts, ends or first touches a page; "
              "nothing need be done";

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "libpp/cut_stacks.h"
+#include "libpp/markers.h"
 #include "libutil/error.h"
 #include "libutil/text.h"
 
@@ -29,7 +30,7 @@ Report::Report(Profile selected, ReportOptions report_options, const Notify& not
   name_images();
   if (options.needs_names) functions_.emplace(profile, binaries, options.naming, notify);
   add_up();
-  explain_markers(notify);
+  explain_markers(profile, notify);
   if (options.naming.callers && (profile.arcs.empty() || !options.filters_blocks))
     explain_cut_stacks(profile, notify);
 }
@@ -75,32 +76,6 @@ void Report::name_images() {
     if (builds[image.path] > 1 && !image.identity.empty()) {
       append_format(name, "#{}", printable(image.identity.substr(image.identity.find('-') + 1, 8)));
     }
-  }
-}
-
-void Report::explain_markers(const Notify& notify) const {
-  uint64_t total = 0;
-  uint64_t unsampled = 0;
-  uint64_t overflowed = 0;
-  bool is_kernel_hidden = false;
-  for (const Row& row : profile.rows) {
-    const db::Image& image = profile.image_of(row);
-    total += row.amount.samples;
-    if (image.is_marker(db::kMemoryLimitImage)) overflowed += row.amount.samples;
-    if (!image.is_marker(db::kUnsampledImage)) continue;
-    unsampled += row.amount.samples;
-    is_kernel_hidden |= !profile.events[row.event].run.event.kernel;
-  }
-  if (unsampled > total / 100) {
-    notify(
-        sformat("{} stands for {} of tasks too short to be sampled{}; 'operf --system-wide' as root shows "
-                "what they did",
-                db::kUnsampledImage, counted(unsampled, "sample"),
-                is_kernel_hidden ? ", and of time in the kernel, which this user could not sample" : ""));
-  }
-  if (overflowed != 0) {
-    notify(sformat("{} count as {}, since the collector had no room for their details; raise --max-memory",
-                   counted(overflowed, "sample"), db::kMemoryLimitImage));
   }
 }
 

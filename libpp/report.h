@@ -63,7 +63,6 @@ class Report {
  private:
   void name_images();
   void add_up();
-  void explain_markers(const Notify& notify) const;
 
   std::vector<std::string> image_names_;
   HashMap<std::string_view, std::string> found_paths_;  // by recorded path

@@ -182,9 +182,10 @@ class Optop {
                                   db::describe_rate(run.event), is_paused_ ? "  [paused]" : "")),
                 A_BOLD);
     const int64_t length = std::max<int64_t>(period.end - period.begin, 1);
-    Screen::put(1, sformat("{} in the {} up to {}, load {:.2f}{}", counted(samples, "sample"),
-                           format_duration(length), format_time(period.end),
-                           seconds_per_sample(run.event) * static_cast<double>(samples) / to_seconds(length),
+    const double busy = seconds_per_sample(run.event) * static_cast<double>(samples);
+    Screen::put(1, sformat("{} in the {} up to {}{}{}", counted(samples, "sample"), format_duration(length),
+                           format_time(period.end),
+                           busy == 0 ? "" : sformat(", load {:.2f}", busy / to_seconds(length)),
                            filter_.empty() ? "" : "  [filter: " + printable(filter_) + "]"));
     const std::string title =
         !opened_

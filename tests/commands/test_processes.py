@@ -156,8 +156,9 @@ def test_f26_nothing_sampled_and_nothing_selected_are_told_apart(programs):
     record(programs.shares, 50)
     errors = report("event:page-faults", status=1).stderr
     assert "'event:page-faults' matches nothing" in errors and "holds the events cpu-clock" in errors
-    assert "too short" in record("true", events="cpu-clock:1000000000").stderr
-    result = report(status=1)
+    record(programs.shares, 50)
+    assert "too short" in record("true", session="empty", events="cpu-clock:1000000000").stderr
+    result = report(session="empty", status=1)
     assert "too short" in result.stderr and result.stdout == ""
     assert "it holds current, previous" in report("session:other", status=1).stderr
 

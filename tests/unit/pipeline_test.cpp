@@ -29,21 +29,6 @@ TEST(AddressSpace, AgreesWithAMapOfEveryByte) {
   }
 }
 
-TEST(UnsampledLedger, PaysRemaindersInWholeSamplesAndNeverForLostOnes) {
-  UnsampledLedger ledger(1000);
-  const auto settled = [&] {
-    std::map<std::string, uint64_t> samples;
-    for (const auto& [thread, amount] : ledger.settle()) samples[thread.application] += amount.samples;
-    return samples;
-  };
-  for (int i = 0; i < 100; ++i) ledger.note_task({.application = "tiny"}, 350, i % 10 == 0 ? 1000 : 0);
-  ledger.note_task({.application = "long"}, 1'000'000, 990'000);
-  EXPECT_EQ(settled(), (Meaning{{"tiny", 25}}));
-  ledger.note_lost(40);
-  ledger.note_task({.application = "starved"}, 100'000, 58'000);
-  EXPECT_EQ(settled(), (Meaning{{"starved", 2}}));
-}
-
 TEST(SliceBuilder, GivesUpDetailButNoSampleAtItsLimit) {
   SliceBuilder builder(100'000);
   const ImagePointer image = make_marker("code");
@@ -92,7 +77,7 @@ TEST(JitCode, EverNewAddressesKeepGettingTheirOwnNames) {
 TEST(Pipeline, FollowsForkExecAndAReusedNumber) {
   RecordedKernel kernel(false);
   Pipeline pipeline(
-      {.events = {sample_run().event}, .memory = MemoryShares(16 << 20), .past = PastRecording()}, kernel);
+      {.events = {{sample_run().event}}, .memory = MemoryShares(16 << 20), .past = PastRecording()}, kernel);
   const auto send = [&](uint32_t pid, auto body) { pipeline.accept({.pid = pid, .tid = pid, .body = body}); };
   const SampleRecord sample{.ip = 0x1010};
   send(1, NameRecord{"parent", NameRecord::Cause::kExec});
