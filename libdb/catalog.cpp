@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <tuple>
 
+#include "libdb/writer.h"
 #include "libutil/error.h"
 #include "libutil/file.h"
 #include "libutil/text.h"
@@ -36,6 +37,29 @@ void add_block(Outline& outline, const SegmentFile::Entry& block) {
     outline.boot_time = block.time.wall_end - block.time.end;
 }
 
+// What a segment no longer says of its run is taken from the others, since order and age rest on it.
+void restore_lost_runs(std::vector<Outline>& outlines) {
+  const auto is_described = [](const Outline& outline) { return outline.run && !outline.is_run_lost; };
+  for (Outline& outline : outlines) {
+    if (!outline.is_run_lost) continue;
+    const auto sibling = std::ranges::find_if(outlines, [&](const Outline& other) {
+      return is_described(other) && other.place.run_id == outline.place.run_id;
+    });
+    if (sibling != outlines.end()) {
+      outline.run = sibling->run;
+      outline.is_run_lost = false;
+      continue;
+    }
+    // It counts as part of the daemon's last run before it, or else of the first.
+    const int64_t begin = outline.boot_time + outline.begin;
+    for (const Outline& other : outlines) {
+      if (!is_described(other) || !other.has_slices || other.run->serial == 0) continue;
+      const uint64_t serial = other.boot_time + other.begin <= begin ? other.run->serial : 1;
+      outline.run->serial = std::max(outline.run->serial, serial);
+    }
+  }
+}
+
 }  // namespace
 
 bool load_bytes(Outline& outline) {
@@ -57,7 +81,12 @@ std::optional<Outline> Catalog::read_outline(const std::string& path, Bytes byte
   const SegmentFile file(path, outline.bytes, decompressor_);
   outline.run = file.run();
   if (outline.run) outline.place.run_id = outline.run->id;
+  outline.is_run_lost = file.is_run_lost();
+  outline.is_damaged = file.damaged_bytes() != 0;
   for (const SegmentFile::Entry& block : file.blocks()) add_block(outline, block);
+  outline.written_from = outline.place.first_slice;
+  if (outline.has_slices)
+    outline.written_from = std::min(outline.written_from, first_slice_by_name(path).value_or(UINT64_MAX));
   if (bytes == Bytes::kDrop && outline.has_slices) std::string().swap(outline.bytes);
   return outline;
 }
@@ -79,10 +108,11 @@ std::optional<std::vector<Outline>> Catalog::scan(const std::string& directory, 
     if (!outline) return std::nullopt;
     if (outline->error != EISDIR) outlines.push_back(std::move(*outline));
   }
+  restore_lost_runs(outlines);
   std::ranges::stable_sort(outlines, {}, [](const Outline& outline) {
     const BlockPlace& place = outline.place;
     return std::tuple(outline.run ? outline.run->serial : 0, outline.run ? outline.run->event.name : "",
-                      place.run_id, place.first_slice, ~place.last_slice, -int{place.level});
+                      place.run_id, outline.written_from, ~place.last_slice, -int{place.level});
   });
 
   sealed.clear();
@@ -91,7 +121,8 @@ std::optional<std::vector<Outline>> Catalog::scan(const std::string& directory, 
     const bool has_successor = i + 1 < outlines.size() &&
                                outlines[i + 1].place.run_id == outline.place.run_id &&
                                outlines[i + 1].place.last_slice > outline.place.last_slice;
-    if (outline.has_slices && (outline.ends_run || outline.place.level != 0 || has_successor))
+    if (outline.has_slices && !outline.is_run_lost &&
+        (outline.ends_run || outline.place.level != 0 || has_successor))
       sealed[outline.path] = outline;
   }
   return outlines;

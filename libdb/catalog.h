@@ -16,11 +16,14 @@ inline constexpr int64_t kEarliestSetClock = 978'307'200'000'000'000;
 struct Outline {
   std::string path;
   uint64_t size = 0;
-  int error = 0;           // an `errno` value, if it is no plain file of a fitting size
-  std::optional<Run> run;  // nullopt if it has no readable block
+  int error = 0;             // an `errno` value, if it is no plain file of a fitting size
+  std::optional<Run> run;    // nullopt if it has no readable block
+  bool is_run_lost = false;  // as in SegmentFile, and no other segment describes the run
+  bool is_damaged = false;
   bool has_slices = false;
-  BlockPlace place;   // of all its slices together
-  int64_t begin = 0;  // since boot
+  uint64_t written_from = 0;  // its first slice, even if that is lost, as far as the file's name tells
+  BlockPlace place;           // of all its slices together
+  int64_t begin = 0;          // since boot
   int64_t end = 0;
   int64_t boot_time = 0;  // by the wall clock, as its last slice with a set clock tells
   bool ends_run = false;

@@ -15,6 +15,22 @@ constexpr auto kOrder = std::endian::little;
 
 uint64_t checksum(std::string_view bytes) { return XXH64(bytes.data(), bytes.size(), 0); }
 
+struct Envelope {
+  std::string_view payload;
+  uint64_t expected_checksum = 0;
+
+  [[nodiscard]] bool is_intact() const { return checksum(payload) == expected_checksum; }
+};
+
+// `block` starts with a marker. Nullopt if it ends too soon.
+std::optional<Envelope> open_envelope(std::string_view block) {
+  ByteCursor cursor(block.substr(kBlockMarker.size()), kOrder);
+  const uint32_t size = cursor.u32();
+  const uint64_t expected = cursor.u64();
+  const std::string_view payload = cursor.take(size);
+  return cursor.overran() ? std::nullopt : std::optional(Envelope{payload, expected});
+}
+
 // A writer that was stopped leaves the start of a block, followed by nothing or by zeros.
 bool is_torn(std::string_view tail) {
   const std::string_view written = tail.substr(0, tail.find_last_not_of('\0') + 1);
@@ -53,14 +69,29 @@ std::string frame_block(std::string_view payload) {
   return bytes.append(payload);
 }
 
+std::optional<std::string> repair_block(std::string_view body) {
+  constexpr size_t kLargestBlock = 2048;
+  std::string bytes(body.substr(0, kLargestBlock));
+  if (bytes.size() < kBlockHeaderSize) return std::nullopt;
+  const uint64_t stated_size =
+      kBlockHeaderSize + uint64_t{load<uint32_t>(&bytes[kBlockMarker.size()], kOrder)};
+  const uint64_t end = stated_size <= bytes.size() ? stated_size : kBlockHeaderSize;
+  for (size_t at = 0; at < end; ++at) {
+    for (int value = 0; value <= UINT8_MAX; ++value) {
+      bytes[at] = static_cast<char>(value);
+      const auto envelope = bytes.starts_with(kBlockMarker) ? open_envelope(bytes) : std::nullopt;
+      if (envelope && envelope->is_intact()) return std::string(envelope->payload);
+    }
+    bytes[at] = body[at];
+  }
+  return std::nullopt;
+}
+
 std::optional<std::string_view> BlockScanner::payload_at(size_t position) {
-  ByteCursor cursor(rest_.substr(position + kBlockMarker.size()), kOrder);
-  const uint32_t size = cursor.u32();
-  const uint64_t expected = cursor.u64();
-  const std::string_view payload = cursor.take(size);
-  if (cursor.overran() || size > checksum_budget_) return std::nullopt;
-  checksum_budget_ -= size;
-  return checksum(payload) == expected ? std::optional(payload) : std::nullopt;
+  const auto envelope = open_envelope(rest_.substr(position));
+  if (!envelope || envelope->payload.size() > checksum_budget_) return std::nullopt;
+  checksum_budget_ -= envelope->payload.size();
+  return envelope->is_intact() ? std::optional(envelope->payload) : std::nullopt;
 }
 
 std::optional<std::string_view> BlockScanner::next() {

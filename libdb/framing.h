@@ -24,6 +24,10 @@ bool starts_like_segment(std::string_view file);
 
 std::string frame_block(std::string_view payload);
 
+// The payload of a small block at the start of `body`, if a change of one byte makes it agree with its
+// checksum. It tries every change, which takes milliseconds for a run's block.
+std::optional<std::string> repair_block(std::string_view body);
+
 // Walks the blocks of a segment. The bytes are untrusted: no content makes it read outside `body`.
 class BlockScanner {
  public:

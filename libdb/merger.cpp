@@ -23,6 +23,7 @@ class Merger {
   void add(Outline source) {
     if (!load_bytes(source)) throw file_error("cannot read " + source.path, ENOENT);
     SegmentFile file(source.path, source.bytes, decompressor_);
+    file.set_run(*source.run);
     const SegmentTables::Ids ids = tables_.add(file.read_tables(), block_.slice.tables);
     for (const SegmentFile::Entry& entry : file.blocks()) {
       if (has_slices_ && entry.place.first_slice <= block_.place.last_slice) continue;

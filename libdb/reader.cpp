@@ -5,6 +5,7 @@
 
 #include "libdb/count_table.h"
 #include "libdb/framing.h"
+#include "libdb/writer.h"
 #include "libutil/clock.h"
 #include "libutil/error.h"
 #include "libutil/file.h"
@@ -35,6 +36,7 @@ void add_to_extent(Extent& extent, std::span<const Outline> outlines) {
   for (const Outline& outline : outlines) {
     const bool follows_dropped_runs = outline.run && outline.run->serial != 0 &&
                                       std::exchange(is_first_of_daemon, false) && outline.run->serial > 1;
+    if (outline.run && first_slice_by_name(outline.path) == 0) runs.insert(outline.run->id);
     if (!outline.has_slices) continue;
     const Period period = period_of(outline);
     extent.period.include(period);
@@ -84,7 +86,8 @@ bool TimeSelection::includes(const Period& slice) const {
 }
 
 DatabaseReader::Progress& DatabaseReader::progress_of(const Run& run) {
-  const auto [entry, is_new] = progress_.try_emplace(run.id, Progress{.index = runs_.size()});
+  const auto [entry, is_new] =
+      progress_.try_emplace(run.id, Progress{.index = runs_.size(), .may_lack_start = run.serial != 0});
   if (is_new) runs_.push_back({.run = run, .is_selected = selection_.period == Period()});
   return entry.value();
 }
@@ -93,8 +96,7 @@ bool DatabaseReader::advance(Progress& progress, const BlockPlace& place, bool e
   if (place.last_slice < progress.next_slice) return false;
   RunOutcome& outcome = runs_[progress.index];
   const bool is_new = place.first_slice >= progress.next_slice;
-  // The daemon drops a run's oldest slices by design.
-  if (is_new && (progress.next_slice != 0 || outcome.run.serial == 0)) {
+  if (is_new && (progress.next_slice != 0 || !progress.may_lack_start)) {
     outcome.missing_slices += place.first_slice - progress.next_slice;
     outcome.missing_samples += place.samples_before - std::min(progress.samples, place.samples_before);
   }
@@ -108,6 +110,7 @@ void DatabaseReader::read_segment(const std::string& path, std::string_view byte
   SegmentFile file(path, bytes, decompressor_);
   if (!file.run()) return notify_(path + " " + describe_unreadable(bytes));
   Progress& progress = progress_of(*file.run());
+  file.set_run(runs_[progress.index].run);
   Segment segment{runs_[progress.index].run, {.tables = file.read_tables()}};
   SegmentSum sum(segment);
   for (const SegmentFile::Entry& block : file.blocks()) {
@@ -135,6 +138,11 @@ bool DatabaseReader::needs(const Outline& outline) const {
 }
 
 void DatabaseReader::read_outlined(const Outline& outline) {
+  if (outline.run) {
+    // The outline's run comes first, since it holds what other segments know.
+    Progress& progress = progress_of(*outline.run);
+    if (first_slice_by_name(outline.path) == 0) progress.may_lack_start = false;
+  }
   if (outline.error != 0) {
     notify_(sformat(
         "{} is not an Opaline database, which is a plain file of at most {}; move it out of the session",
@@ -152,13 +160,14 @@ Extent DatabaseReader::read_directories(std::span<const std::string> directories
   Catalog own_catalog;
   std::vector<Outline> outlines;
   Extent extent;
+  const Catalog::Bytes bytes =
+      select && kept_files_ == nullptr ? Catalog::Bytes::kDrop : Catalog::Bytes::kKeep;
   // Nothing is passed on until all the bytes are here, so a look that a collector upsets can start again.
   const auto look = [&] {
     outlines.clear();
     extent = {};
     for (const std::string& directory : directories) {
-      auto found = (catalog != nullptr ? *catalog : own_catalog)
-                       .scan(directory, select ? Catalog::Bytes::kDrop : Catalog::Bytes::kKeep);
+      auto found = (catalog != nullptr ? *catalog : own_catalog).scan(directory, bytes);
       if (!found) return false;
       align_clocks(*found);
       add_to_extent(extent, *found);
@@ -166,9 +175,9 @@ Extent DatabaseReader::read_directories(std::span<const std::string> directories
     }
     if (select) selection_ = select(extent);
     // One that had no slices is not read again: with any, it would have another place in the order.
-    return !select || std::ranges::all_of(outlines, [&](Outline& outline) {
-      return !outline.has_slices || !needs(outline) || load_bytes(outline);
-    });
+    return bytes == Catalog::Bytes::kKeep || std::ranges::all_of(outlines, [&](Outline& outline) {
+             return !outline.has_slices || !needs(outline) || load_bytes(outline);
+           });
   };
   for (int looks = 1; !look(); ++looks) {
     if (looks < kMostLooks) continue;
@@ -177,8 +186,9 @@ Extent DatabaseReader::read_directories(std::span<const std::string> directories
   }
   for (Outline& outline : outlines) {
     read_outlined(outline);
-    std::string().swap(outline.bytes);
+    if (kept_files_ == nullptr) std::string().swap(outline.bytes);
   }
+  if (kept_files_ != nullptr) move_to_end(*kept_files_, std::move(outlines));
   return extent;
 }
 

@@ -61,6 +61,8 @@ class DatabaseReader {
   // that it needs are decoded, and `catalog` can carry what is known from one reader to the next.
   Extent read_directories(std::span<const std::string> directories, const Select& select = {},
                           Catalog* catalog = nullptr);
+  // From now on `read_directories` adds each file to `files`, with the very bytes that it has read.
+  void keep_files_in(std::vector<Outline>& files) { kept_files_ = &files; }
   // A run's segments must come in the order of their slices.
   void read_segment(const std::string& path, std::string_view bytes, int64_t boot_time = 0);
 
@@ -71,6 +73,7 @@ class DatabaseReader {
     size_t index = 0;  // into runs_
     uint64_t next_slice = 0;
     uint64_t samples = 0;
+    bool may_lack_start = false;  // the daemon drops a run's oldest slices by design
   };
 
   Progress& progress_of(const Run& run);
@@ -83,6 +86,7 @@ class DatabaseReader {
   Notify notify_;
   Decompressor decompressor_;
   TimeSelection selection_;
+  std::vector<Outline>* kept_files_ = nullptr;
   std::vector<RunOutcome> runs_;
   HashMap<uint64_t, Progress> progress_;
 };

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <tuple>
+#include <numeric>
 
 #include "libdb/merger.h"
 #include "libdb/writer.h"
@@ -30,6 +30,35 @@ void remove_file(const std::string& path) {
 }
 
 uint64_t serial_of(const Outline& outline) { return outline.run ? outline.run->serial : 0; }
+
+// How large a merge comes out is known only once it is written: its sources share most of their tables.
+class BoundedAppender : public Appender {
+ public:
+  struct OutOfRoom : std::exception {};
+
+  BoundedAppender(std::unique_ptr<Appender> file, uint64_t room) : file_(std::move(file)), room_(room) {}
+
+  void append(std::string_view bytes) override {
+    if (bytes.size() > room_) throw OutOfRoom();
+    room_ -= bytes.size();
+    file_->append(bytes);
+  }
+  void sync() override { file_->sync(); }
+
+ private:
+  std::unique_ptr<Appender> file_;
+  uint64_t room_;
+};
+
+// How many sources went into the unfinished file; nullopt if it would have outgrown `room`.
+std::optional<size_t> write_merged(const MergeRequest& request, const std::string& directory, uint64_t room) {
+  BoundedAppender file(create_segment_file(directory, kUnfinished, Backend::kPlain), room);
+  try {
+    return merge_segments(request, file);
+  } catch (const BoundedAppender::OutOfRoom&) {
+    return std::nullopt;
+  }
+}
 
 }  // namespace
 
@@ -73,7 +102,7 @@ void Retention::remove_covered() {
         merged->place.last_slice >= segment.place.last_slice && merged->place.level >= segment.place.level &&
         !is_live(static_cast<size_t>(&segment - segments_.data()))) {
       remove_file(segment.path);
-    } else if (segment.place.level != 0) {
+    } else if (segment.place.level != 0 && !segment.is_damaged) {
       merged = &segment;
     }
   }
@@ -82,8 +111,8 @@ void Retention::remove_covered() {
 std::span<const Outline> Retention::choose_group(uint8_t level) const {
   const auto fits = [&](size_t index) {
     const Outline& segment = segments_[index];
-    return segment.has_slices && segment.place.level == level && !full_.contains(segment.path) &&
-           !is_live(index);
+    return segment.has_slices && !segment.is_run_lost && segment.place.level == level &&
+           !full_.contains(segment.path) && !is_live(index);
   };
   std::span<const Outline> oldest;
   for (size_t first = 0; first < segments_.size(); ++first) {
@@ -91,19 +120,33 @@ std::span<const Outline> Retention::choose_group(uint8_t level) const {
     const bool is_older =
         oldest.empty() || (serial_of(segment) == serial_of(oldest[0]) && segment.end < oldest[0].end);
     if (!is_older || !fits(first)) continue;
+    // At the top a segment has nowhere to go, and so takes in at least the next.
+    const size_t least = level == kTopLevel ? 2 : 1;
     std::span<const Outline> group(&segment, 1);
-    for (size_t next = first + 1;
-         next < segments_.size() && segments_[next].place.run_id == segment.place.run_id && fits(next) &&
-         room_for(group) + room_for(segments_[next]) <= 3 * segment_size();
-         ++next) {
-      group = {&segment, group.size() + 1};
+    for (size_t next = first + 1; next < segments_.size(); ++next) {
+      const std::span<const Outline> longer(&segment, group.size() + 1);
+      if (segments_[next].place.run_id != segment.place.run_id || !fits(next)) break;
+      if (longer.size() > least && room_for(longer) > 3 * segment_size()) break;
+      group = longer;
     }
-    if (level < kTopLevel || group.size() > 1) oldest = group;
+    if (group.size() >= least) oldest = group;
   }
   return oldest;
 }
 
-void Retention::merge(std::span<const Outline> group) {
+// The rest stays free for a merged segment, while its sources are still there. In a small profile the tables
+// of one segment are a large part.
+uint64_t Retention::usable_size() const {
+  return limit_ - std::max(limit_ / 8, std::min<uint64_t>(limit_ / 4, 1 << 20));
+}
+
+uint64_t Retention::room_to_merge(uint8_t level) const {
+  const bool was_limit_lowered = *size_ > limit_;
+  const uint64_t free = was_limit_lowered ? UINT64_MAX : (limit_ - *size_) / 4096 * 4096;
+  return level == kTopLevel ? std::min(free, limit_ - usable_size()) : free;
+}
+
+bool Retention::merge(std::span<const Outline> group) {
   const Outline& first = group.front();
   MergeRequest request{group, std::min<uint8_t>(first.place.level + 1, kTopLevel), 0, table_memory_};
   for (const Outline& earlier : std::span(std::as_const(segments_).data(), &first)) {
@@ -112,36 +155,46 @@ void Retention::merge(std::span<const Outline> group) {
   }
   const std::string unfinished = sformat("{}/{}", directory_, kUnfinished);
   remove_file(unfinished);
-  group =
-      group.first(merge_segments(request, *create_segment_file(directory_, kUnfinished, Backend::kPlain)));
-  if (group.size() == 1 && first.place.level == kTopLevel) {
-    full_.insert(first.path);
-    return remove_file(unfinished);
+  const std::optional<size_t> taken = write_merged(request, directory_, room_to_merge(first.place.level));
+  if (!taken || (*taken == 1 && first.place.level == kTopLevel)) {
+    remove_file(unfinished);
+    return false;
   }
-  const std::string part =
-      sformat("m{}-{}-{}", request.level, first.place.first_slice, group.back().place.last_slice);
+  group = group.first(*taken);
+  const std::string part = merged_part(request.level, first.written_from, group.back().place.last_slice);
   const std::string path = sformat("{}/{}", directory_, segment_name(*first.run, part));
   if (std::rename(unfinished.c_str(), path.c_str()) != 0) throw file_error("cannot create " + path, errno);
   sync_directory(directory_);
   for (const Outline& source : group) {
     if (source.path != path) remove_file(source.path);
   }
+  return true;
+}
+
+bool Retention::coarsen(uint8_t level) {
+  if (level < kTopLevel) {
+    const std::span<const Outline> group = choose_group(level);
+    return !group.empty() && merge(group);
+  }
+  for (auto group = choose_group(level); !group.empty(); group = choose_group(level)) {
+    if (merge(group)) return true;
+    full_.insert(group.front().path);
+  }
+  return false;
 }
 
 bool Retention::coarsen() {
   std::array<uint64_t, kTopLevel + 1> sizes{};
   for (const Outline& segment : segments_)
     sizes[std::min(segment.place.level, kTopLevel)] += room_for(segment);
-  for (;;) {
-    const auto level = static_cast<uint8_t>(std::ranges::max_element(sizes) - sizes.begin());
-    const std::span<const Outline> group = choose_group(level);
-    if (group.empty() && (level == kTopLevel || std::exchange(sizes[level], 0) == 0)) return false;
-    if (group.empty()) continue;
-    // The copy must fit as well, unless the limit has just been lowered.
-    if (*size_ <= limit_ && *size_ + room_for(group) > limit_) return false;
-    merge(group);
-    return true;
+  std::array<uint8_t, kTopLevel + 1> levels{};
+  std::iota(levels.begin(), levels.end(), uint8_t{0});
+  std::ranges::stable_sort(levels, std::greater(), [&](uint8_t level) { return sizes[level]; });
+  for (const uint8_t level : levels) {
+    if (coarsen(level)) return true;
+    if (level == kTopLevel && sizes[level] > usable_size() / 2) return false;
   }
+  return false;
 }
 
 bool Retention::drop_oldest() {
@@ -162,7 +215,7 @@ bool Retention::drop_oldest() {
 }
 
 void Retention::make_room(uint64_t bytes) {
-  const auto has_room = [&] { return size_ && *size_ + bytes <= limit_ - limit_ / 8; };
+  const auto has_room = [&] { return size_ && *size_ + bytes <= usable_size(); };
   if (!has_room()) {
     scan();
     remove_covered();

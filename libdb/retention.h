@@ -9,8 +9,8 @@
 
 namespace opaline::db {
 
-// Keeps a profile within a size. Each level of slices has an equal claim: the one that takes most room has
-// its oldest segments merged into the next. Only what is at the top, and merges no further, is dropped.
+// Keeps a profile within a size. The level of slices that takes most room has its oldest segments merged into
+// the next. Only when the top level fills half the room, and merges no further, is the oldest dropped.
 // A merged segment appears whole before its sources go, so a crash or a reader finds each sample once.
 // Use from the thread that writes the profile.
 class Retention {
@@ -34,8 +34,12 @@ class Retention {
   [[nodiscard]] bool is_live(size_t index) const;
   // The oldest segments of a level that can be merged; empty if there are none.
   [[nodiscard]] std::span<const Outline> choose_group(uint8_t level) const;
+  [[nodiscard]] uint64_t usable_size() const;
+  [[nodiscard]] uint64_t room_to_merge(uint8_t level) const;
   bool coarsen();
-  void merge(std::span<const Outline> group);
+  bool coarsen(uint8_t level);
+  // Returns false, and changes nothing, if the result would not fit.
+  bool merge(std::span<const Outline> group);
   bool drop_oldest();
 
   std::string directory_;
@@ -43,7 +47,7 @@ class Retention {
   size_t table_memory_;
   Catalog catalog_;
   std::vector<Outline> segments_;
-  std::set<std::string> full_;  // segments at the top whose tables leave room for no more
+  std::set<std::string> full_;  // segments at the top that cannot take in the next
   std::optional<uint64_t> size_;
   std::atomic<uint32_t> kilobytes_ = 0;
 };

@@ -37,6 +37,11 @@ void point_gaps_at_marker(Tables& tables) {
   for (Node& node : tables.nodes) node.frame = std::min(node.frame, damaged_frame);
 }
 
+std::optional<Run> repair_run(std::string_view file) {
+  const auto payload = repair_block(file.substr(std::min(file.size(), kFileHeaderSize)));
+  return payload ? decode_run(*payload) : std::nullopt;
+}
+
 // For a segment whose first block is lost: the file's name still says which event it is.
 Run run_from_file_name(std::string_view path, uint64_t id) {
   std::string_view name = base_name(path);
@@ -57,10 +62,19 @@ SegmentFile::SegmentFile(const std::string& path, std::string_view bytes, Decomp
         sformat("upgrade to Opaline {} or later", header->writer_version));
   }
   BlockScanner scanner(bytes.substr(header ? kFileHeaderSize : 0));
-  while (const auto payload = scanner.next()) {
-    if (!run_ && (run_ = decode_run(*payload))) continue;
+  auto payload = scanner.next();
+  if (payload) run_ = decode_run(*payload);
+  if (run_) {
+    payload = scanner.next();
+  } else {
+    run_ = repair_run(bytes);
+  }
+  for (; payload; payload = scanner.next()) {
     const auto block = decode_block(*payload, BlockPart::kHead, decompressor);
-    if (block && !run_) run_ = run_from_file_name(path, block->place.run_id);
+    if (block && !run_) {
+      run_ = run_from_file_name(path, block->place.run_id);
+      is_run_lost_ = true;
+    }
     // After a power cut, a file can hold stale blocks of another run.
     if (block && block->place.run_id == run_->id) {
       blocks_.push_back({block->place, block->slice.time, block->slice.ends_run, *payload,

@@ -24,6 +24,10 @@ class SegmentFile {
 
   // Nullopt if no block can be read.
   [[nodiscard]] const std::optional<Run>& run() const { return run_; }
+  // Whether the run's block is beyond repair, so that `run` has only its id and its event's name.
+  [[nodiscard]] bool is_run_lost() const { return is_run_lost_; }
+  // Takes the run as another of its segments describes it.
+  void set_run(Run run) { run_ = std::move(run); }
   [[nodiscard]] const std::vector<Entry>& blocks() const { return blocks_; }
   [[nodiscard]] uint64_t damaged_bytes() const { return damaged_bytes_; }
 
@@ -36,6 +40,7 @@ class SegmentFile {
  private:
   Decompressor& decompressor_;
   std::optional<Run> run_;
+  bool is_run_lost_ = false;
   std::vector<Entry> blocks_;
   size_t threads_ = 0;
   size_t nodes_ = 0;

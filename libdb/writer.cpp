@@ -21,6 +21,20 @@ std::string segment_name(const Run& run, std::string_view part) {
   return sformat("{}.{:016x}.{}.opal", event, run.id, part);
 }
 
+std::string merged_part(uint8_t level, uint64_t first_slice, uint64_t last_slice) {
+  return sformat("m{}-{}-{}", level, first_slice, last_slice);
+}
+
+std::optional<uint64_t> first_slice_by_name(std::string_view path) {
+  std::string_view name = base_name(path);
+  take_field(name, '.');  // the event
+  take_field(name, '.');  // the run
+  std::string_view part = take_field(name, '.');
+  if (parse_number<uint64_t>(part) == 0) return 0;
+  if (!take_field(part, '-').starts_with('m')) return std::nullopt;
+  return parse_number<uint64_t>(take_field(part, '-'));
+}
+
 std::string encode_segment_start(const Run& run) {
   return encode_file_header({kFormatVersion, PACKAGE_VERSION}) + frame_block(encode(run));
 }

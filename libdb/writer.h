@@ -10,6 +10,10 @@ namespace opaline::db {
 
 // Valid on FAT. `part` tells a run's segments apart, and is never reused.
 std::string segment_name(const Run& run, std::string_view part);
+// The part for a merged segment.
+std::string merged_part(uint8_t level, uint64_t first_slice, uint64_t last_slice);
+// Known for a merged segment, and for the first of a run.
+std::optional<uint64_t> first_slice_by_name(std::string_view path);
 // The file header and the run's block.
 std::string encode_segment_start(const Run& run);
 

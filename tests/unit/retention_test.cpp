@@ -8,43 +8,14 @@
 #include <csignal>
 #include <thread>
 
-#include "libdb/session.h"
-#include "libdb/writer.h"
 #include "libutil/clock.h"
 #include "tests/unit/samples.h"
+#include "tests/unit/store.h"
 
 namespace opaline::db {
 namespace {
 
-constexpr uint64_t kLimit = 256 << 10;
-constexpr int64_t kBoot = 20'000 * kDay;
-
-// A daemon's store, with a slice every five seconds.
-class Store {
- public:
-  explicit Store(const std::string& directory, const std::string& boot = "one")
-      : store_(directory, SessionStore::Mode::kAppend, Backend::kPlain) {
-    store_.limit_size(kLimit, 1, 1 << 20);
-    store_.publish();
-    Run run = sample_run();
-    run.id = random_id();
-    run.serial = store_.next_serial();
-    run.machine.boot_id = boot;
-    run.counters = {"one"};
-    writer_.emplace(store_, run, 1 << 20);
-  }
-
-  void write(Slice slice, int64_t number, int64_t boot_time = kBoot) {
-    slice.time = {number * 5 * kSecond, (number + 1) * 5 * kSecond, boot_time + (number + 1) * 5 * kSecond};
-    slice.counters = {1};
-    writer_->write(slice, compressor_);
-  }
-
- private:
-  SessionStore store_;
-  std::optional<DatabaseWriter> writer_;
-  Compressor compressor_;
-};
+constexpr uint64_t kLimit = Store::kUsualLimit;
 
 class Retention : public testing::Test {
  protected:
@@ -84,6 +55,19 @@ TEST_F(Retention, SteadyWorkIsMergedAndStaysExactWithinTheLimit) {
   EXPECT_EQ(samples_in({end - 20 * kSecond, end - 10 * kSecond}), 2 * steady_.samples());
   EXPECT_EQ(samples_in({.end = kBoot + 1234 * kSecond}) + samples_in({.begin = kBoot + 1234 * kSecond}),
             reading.samples);
+}
+
+TEST_F(Retention, SteadyWorkWithLargeTablesIsMergedAndNeverDropped) {
+  for (const uint32_t stacks : {400, 1000}) {
+    SCOPED_TRACE(stacks);
+    const TemporaryDirectory directory;
+    const Slice slice = random_slice(random_, stacks);
+    Store store(directory.path);
+    for (int i = 0; i < 150; ++i) store.write(slice, i);
+    Reading reading;
+    EXPECT_FALSE(reading.read(directory.path).complete_from);
+    EXPECT_EQ(reading.samples, 150 * slice.samples());
+  }
 }
 
 TEST_F(Retention, OnlyTheOldestGoesAndTheRestIsCompleteFromThen) {
@@ -157,7 +141,9 @@ TEST_F(Retention, SourcesThatOutliveTheirMergeCountOnceAndAreRemoved) {
     store.write(steady_, i);
     if (i == 30) std::filesystem::copy(current, early);
     if (i != 600) continue;
-    std::filesystem::copy(early, current, std::filesystem::copy_options::skip_existing);
+    std::filesystem::copy(
+        early, current,
+        std::filesystem::copy_options::recursive | std::filesystem::copy_options::skip_existing);
     EXPECT_EQ(samples_in({}), 601 * steady_.samples());
   }
   EXPECT_EQ(samples_in({}), 900 * steady_.samples());
