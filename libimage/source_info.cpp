@@ -31,6 +31,21 @@ std::string absolute_source(Dwarf_Die* unit, const char* file) {
   return sformat("{}/{}", directory, file);
 }
 
+const char* split_file_name(Dwarf_Die& unit) {
+  // Not `text_of`, which would make libdw look for the file.
+  Dwarf_Attribute attribute;
+  for (const unsigned name : {DW_AT_dwo_name, DW_AT_GNU_dwo_name}) {
+    if (dwarf_attr(&unit, name, &attribute) != nullptr) return dwarf_formstring(&attribute);
+  }
+  return nullptr;
+}
+
+// A relative name of the same length.
+std::string name_beside(std::string name) {
+  if (name.starts_with('/')) name.front() = '_';
+  return name;
+}
+
 // libdw decompresses every debug section that it is shown.
 void hide_unused_sections(const ElfFile& file, Elf* elf) {
   for (size_t i = 0; i < file.sections().size(); ++i) {
@@ -128,7 +143,7 @@ SourceInfo::SourceInfo(const ImageFiles& files, std::span<const std::string> roo
     open_module();
   } else {
     // Mapped, since reading hundreds of megabytes would take longer than the whole report.
-    elf_ = files.debug->new_handle(ELF_C_READ_MMAP);
+    elf_ = files.debug->new_handle(ELF_C_READ_MMAP_PRIVATE);
     hide_unused_sections(*files.debug, elf_.get());
     owned_dwarf_.reset(elf_ ? dwarf_begin_elf(elf_.get(), DWARF_C_READ, nullptr) : nullptr);
     dwarf_ = owned_dwarf_.get();
@@ -163,7 +178,7 @@ void SourceInfo::attach_shared_dwarf(std::span<const std::string> roots) {
   const ssize_t id_size = dwelf_dwarf_gnu_debugaltlink(dwarf_, &name, &id_bytes);
   if (id_size <= 1) return;
   const std::string id = to_hex({static_cast<const char*>(id_bytes), static_cast<size_t>(id_size)});
-  const std::string beside(directory_name(real_path(files_.debug->path())));
+  const std::string beside = debug_directory();
   std::vector<std::string> candidates = {sformat("{}/{}", beside, name),
                                          sformat("{}/{}", beside, base_name(name))};
   for (const std::string& root : roots) {
@@ -182,11 +197,41 @@ void SourceInfo::attach_shared_dwarf(std::span<const std::string> roots) {
   dwarf_ = nullptr;
 }
 
+std::string SourceInfo::debug_directory() const {
+  return std::string(directory_name(real_path(files_.debug->path())));
+}
+
+// libdw takes an absolute name as it stands, and cannot be told of another place, such as in an archive. So
+// the name is changed, in this process's private mapping.
+void SourceInfo::prefer_split_file_beside(Dwarf_Die& unit) {
+  const char* const name = elf_ ? split_file_name(unit) : nullptr;
+  if (name == nullptr || name[0] != '/') return;
+  const std::string beside = name_beside(name);
+  if (open_regular_file(sformat("{}/{}", debug_directory(), beside)))
+    beside.copy(const_cast<char*>(name), beside.size());
+}
+
+std::vector<SplitFile> SourceInfo::split_files() {
+  std::vector<SplitFile> files;
+  HashSet<Dwarf_CU*> seen;
+  for (UnitRange& range : units_) {
+    const char* const name = split_file_name(range.unit);
+    if (name == nullptr || !seen.insert(range.unit.cu).second) continue;
+    SplitFile& file = files.emplace_back(SplitFile{.beside = name_beside(name)});
+    for (const std::string& path :
+         {sformat("{}/{}", debug_directory(), file.beside), absolute_source(&range.unit, name)}) {
+      if (file.path.empty() && open_regular_file(path)) file.path = path;
+    }
+  }
+  return files;
+}
+
 // `.debug_aranges` would be quicker, but Clang leaves it out.
 void SourceInfo::index_units() {
   Dwarf_CU* unit = nullptr;
   Dwarf_Die die;
   while (dwarf_ != nullptr && dwarf_get_units(dwarf_, unit, &unit, nullptr, nullptr, &die, nullptr) == 0) {
+    prefer_split_file_beside(die);
     for_each_range(&die, [&](uint64_t start, uint64_t end) {
       if ((start != 0 || relocator_) && start < end) units_.push_back({start, end, die});
     });

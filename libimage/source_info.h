@@ -23,6 +23,12 @@ struct InlinedCall {
   SourceLine declared;
 };
 
+// A .dwo file.
+struct SplitFile {
+  std::string path;    // empty if it was not found
+  std::string beside;  // where it is sought first, from the directory of the debug file
+};
+
 // Lines and inlined calls from an image's DWARF. It parses only the units that are asked about.
 class SourceInfo {
  public:
@@ -32,6 +38,7 @@ class SourceInfo {
   [[nodiscard]] bool has_dwarf() const { return dwarf_ != nullptr; }
   // The file that `dwz` split off; or null.
   [[nodiscard]] ElfFile::Pointer shared_file() const { return shared_dwarf_ ? shared_file_ : nullptr; }
+  [[nodiscard]] std::vector<SplitFile> split_files();
   SourceLine line_at(uint64_t offset);
   // For each of `offsets`, the calls that were inlined there, outermost first.
   std::vector<std::vector<InlinedCall>> inlined_at(std::span<const uint64_t> offsets);
@@ -46,6 +53,8 @@ class SourceInfo {
   void open_module();
   void attach_shared_dwarf(std::span<const std::string> roots);
   void index_units();
+  void prefer_split_file_beside(Dwarf_Die& unit);
+  [[nodiscard]] std::string debug_directory() const;
   [[nodiscard]] std::optional<uint64_t> dwarf_address(uint64_t offset) const;
   UnitRange* unit_at(uint64_t address);
 

@@ -13,13 +13,20 @@ inline constexpr std::string_view kArchiveSpares = "/usr/lib/debug/other-builds"
 
 struct ArchiveEntry {
   std::string source;
-  std::string place;  // within the archive, starting with a slash
+  std::string place;                   // within the archive, starting with a slash
+  std::optional<std::string> bytes{};  // of a segment, which a collector may have changed or removed since
 };
 
-// The binaries, debug files and sample files that give the same report anywhere.
-std::vector<ArchiveEntry> list_archive(Report& report, const Notify& notify);
+struct Archive {
+  std::vector<ArchiveEntry> entries;
+  bool is_closed = false;  // to other users, as one of its profiles is
+};
 
-// Throws Error, before it copies anything, if `directory` already holds one of the profiles.
-void write_archive(const std::vector<ArchiveEntry>& entries, const std::string& directory);
+// The binaries, debug files and sample files that give the same report anywhere. `segments` are the files
+// that the report was read from.
+Archive list_archive(Report& report, std::vector<db::Outline> segments, const Notify& notify);
+
+// It appears whole or not at all. Throws Error, also if `directory` already holds a session.
+void write_archive(const Archive& archive, const std::string& directory);
 
 }  // namespace opaline

@@ -150,11 +150,7 @@ void settle_symbols(std::vector<NamedRange>& symbols) {
 }
 
 double seconds_per_sample(const db::Event& event) {
-  if (event.counts_nanoseconds && event.period != 0) return to_seconds(static_cast<int64_t>(event.period));
-  const std::string name = to_lower(event.name);
-  const bool is_steady =
-      event.counts_nanoseconds || name.find("cycles") != std::string::npos || name.starts_with("cpu_clk");
-  return is_steady && event.frequency != 0 ? 1 / static_cast<double>(event.frequency) : 0;
+  return event.counts_nanoseconds ? to_seconds(static_cast<int64_t>(event.period)) : 0;
 }
 
 uint64_t SampleSharer::take(const db::Amount& amount) {

@@ -81,7 +81,7 @@ class Profile {
 // Sorts an image's symbols, given in the order of storing, and leaves only those that hold.
 void settle_symbols(std::vector<NamedRange>& symbols);
 
-// The time on a CPU, or waiting, that a sample stands for; 0 if the event is not of that kind.
+// The time on a CPU, or waiting, that a sample stands for; 0 unless the event is a clock with a fixed period.
 double seconds_per_sample(const db::Event& event);
 
 inline uint64_t events_in(const db::Amount& amount, const db::Event& event) {

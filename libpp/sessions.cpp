@@ -79,10 +79,12 @@ void explain_time(Profile& profile, const db::Extent& extent, const db::Period& 
             : sformat("{} are from a boot whose clock was never set, and count as from 1970",
                       counted(extent.samples_without_clock, "sample")));
   }
-  const db::Period found = profile.period();
-  if (found.begin + 10 * kSecond < wanted.begin || found.end - 10 * kSecond > wanted.end)
-    profile.add_notice(
-        sformat("the samples are {}, since that time is stored no more finely", format_period(found)));
+  if (auto notice = describe_coverage(profile.period(), wanted, extent.period))
+    profile.add_notice(std::move(*notice));
+}
+
+std::string format_milliseconds(int64_t time) {
+  return sformat("{}.{:03}", format_time(time), time % kSecond / kMillisecond);
 }
 
 Error explain_emptiness(const Profile& profile, const db::Extent& extent, const db::Period& wanted) {
@@ -103,6 +105,21 @@ Error explain_emptiness(const Profile& profile, const db::Extent& extent, const 
 
 int64_t Resolution::step_for(const db::Period& period) const {
   return step != 0 || steps == 0 ? step : round_step(period, steps);
+}
+
+std::optional<std::string> describe_coverage(const db::Period& covered, const db::Period& wanted,
+                                             const db::Period& recorded) {
+  const db::Period expected{std::max(wanted.begin, recorded.begin), std::min(wanted.end, recorded.end)};
+  const auto differs = [](int64_t a, int64_t b) { return std::abs(a - b) >= kMillisecond; };
+  if (!differs(covered.begin, expected.begin) && !differs(covered.end, expected.end)) return std::nullopt;
+  const bool is_wider =
+      covered.begin + kMillisecond <= expected.begin || covered.end - kMillisecond >= expected.end;
+  return sformat("the samples cover {}, from {} to {}, since {}",
+                 format_duration(covered.end - covered.begin),
+                 format_milliseconds(std::max<int64_t>(covered.begin, 0)),
+                 format_milliseconds(std::max<int64_t>(covered.end, 0)),
+                 is_wider ? "that time is stored no more finely"
+                          : "the rest of the period has none, or shares a slice with the time outside it");
 }
 
 std::string default_session_directory() {
@@ -136,6 +153,7 @@ Profile load_profile(const SessionRequest& request, const Specification& specifi
                                                                : void(other_host = segment.run.machine.host);
   };
   db::DatabaseReader reader(add_segment, [&](const std::string& notice) { profile.add_notice(notice); });
+  if (request.files != nullptr) reader.keep_files_in(*request.files);
   db::TimeSelection selection;
   db::DatabaseReader::Select select = [&](const db::Extent& extent) {
     return selection = select_time(request, specification, extent);

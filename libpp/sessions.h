@@ -27,7 +27,13 @@ struct SessionRequest {
   Resolution resolution{};
   int64_t latest = 0;  // if not 0, only so much time before the newest sample
   db::Catalog* catalog = nullptr;
+  std::vector<db::Outline>* files = nullptr;  // gets the files that are read, as they were at one moment
 };
+
+// A notice, if the slices that were chosen for `wanted` cover another time. Nothing is amiss where `wanted`
+// only reaches beyond `recorded`, the time of all slices.
+std::optional<std::string> describe_coverage(const db::Period& covered, const db::Period& wanted,
+                                             const db::Period& recorded);
 
 // Reads and selects the samples of a specification. Losses and damage go to `notify`, and stay in the
 // profile. Throws Error if no sample is left.

@@ -52,11 +52,12 @@ std::vector<TimelineRow> list_timeline(Report& report) {
     row.function = function;
     row.top = amount;
   }
-  const double each = seconds_per_sample(profile.events[report.grouping.classes().front().event].run.event);
+  const db::Event& event = profile.events[report.grouping.classes().front().event].run.event;
   for (size_t i = 0; i < rows.size(); ++i) {
     rows[i].interval = &profile.intervals[i];
-    if (each != 0)
-      rows[i].load = each * static_cast<double>(rows[i].busy.samples) / to_seconds(rows[i].length());
+    if (event.counts_nanoseconds)
+      rows[i].load =
+          static_cast<double>(events_in(rows[i].busy, event)) / static_cast<double>(rows[i].length());
   }
   return rows;
 }

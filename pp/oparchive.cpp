@@ -21,15 +21,17 @@ int run(int argc, char** argv) {
     throw Error("bad command line", "there is nowhere to copy to", "add --output-directory or --list-files");
 
   command.options.needs_names = false;
+  std::vector<db::Outline> segments;
+  command.session.files = &segments;
   Report report = command.load(command.words);
-  const std::vector<ArchiveEntry> entries = list_archive(report, command.notify);
+  const Archive archive = list_archive(report, std::move(segments), command.notify);
   if (only_list) {
     Output out;
-    for (const ArchiveEntry& entry : entries) out.print("{}\n", printable(entry.source));
+    for (const ArchiveEntry& entry : archive.entries) out.print("{}\n", printable(entry.source));
     out.finish();
   } else {
-    write_archive(entries, directory);
-    command.notify(sformat("copied {}; next: opreport {}", counted(entries.size(), "file"),
+    write_archive(archive, directory);
+    command.notify(sformat("copied {}; next: opreport {}", counted(archive.entries.size(), "file"),
                            shell_quoted("archive:" + directory)));
   }
   return 0;

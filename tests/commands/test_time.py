@@ -53,6 +53,18 @@ def test_since_and_until_divide_the_samples(middle):
     assert "day or the month" in report("--since=01/02/2027", status=1).stderr
 
 
+def test_the_time_covered_is_stated_whenever_it_is_not_the_period():
+    record("--flush-interval=300ms", "sleep", 1.2, events="wall")
+    slices = [(float(line["time"]), float(line["seconds"])) for line in rows("--timeline=10ms")]
+    begin, length = max(slices[1:-1], key=lambda one: one[1])
+    for since, until, cause in ((0.1, 0.17, "no more finely"), (-0.002, length + 0.002, "shares a slice")):
+        result = report(f"--since=@{begin + since}", f"--until=@{begin + until}")
+        stated = re.search(r"the samples cover .*, from (.*) to (.*?), since (.*)", result.stderr)
+        times = [datetime.fromisoformat(text).timestamp() for text in stated.group(1, 2)]
+        assert times == pytest.approx([begin, begin + length], abs=0.005) and cause in stated[3]
+    assert "cover" not in report("--since=1h").stderr
+
+
 def test_two_periods_compare(middle):
     changes = {row["symbol"]: row for row in rows("{", f"until:@{middle}", "}", "{", f"since:@{middle}", "}")}
     assert changes["sixty"]["samples"] == changes["old_thread"]["baseline_samples"] == "0"
