@@ -67,11 +67,24 @@ std::optional<std::string> receive_packet(int socket) {
   return size > 0 ? std::optional(packet.substr(0, static_cast<size_t>(size))) : std::nullopt;
 }
 
-ControlFiles::ControlFiles(const std::string& session_directory)
-    : stem_(sformat("{}/{:016x}", kRunDirectory,
-                    XXH64(session_directory.data(), session_directory.size(), 0))) {
+ControlFiles::ControlFiles(const std::string& session_directory) {
+  set_name(sformat("{:016x}", XXH64(session_directory.data(), session_directory.size(), 0)));
+}
+
+void ControlFiles::set_name(std::string_view name) {
+  stem_ = sformat("{}/{}", kRunDirectory, name);
   address_.sun_family = AF_UNIX;
   (stem_ + ".socket").copy(address_.sun_path, sizeof(address_.sun_path) - 1);
+}
+
+std::vector<ControlFiles> ControlFiles::list() {
+  std::vector<ControlFiles> all;
+  for (const std::string& file : names_in(kRunDirectory)) {
+    if (!file.ends_with(".socket")) continue;
+    all.push_back(ControlFiles());
+    all.back().set_name(file.substr(0, file.rfind('.')));
+  }
+  return all;
 }
 
 int ControlFiles::lock_file() {

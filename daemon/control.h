@@ -62,6 +62,8 @@ class ControlFiles {
   };
 
   explicit ControlFiles(const std::string& session_directory);
+  // Those of each socket that is there, whether or not its daemon still runs.
+  static std::vector<ControlFiles> list();
 
   [[nodiscard]] const sockaddr_un& address() const { return address_; }
   // Returns false if another process holds it. Throws Error without root's rights.
@@ -70,6 +72,8 @@ class ControlFiles {
   std::optional<pid_t> daemon_pid();
 
  private:
+  ControlFiles() = default;
+  void set_name(std::string_view name);
   int lock_file();
 
   std::string stem_;

@@ -19,6 +19,25 @@ bool wait_for(const std::function<bool()>& condition, int64_t patience) {
 
 }  // namespace
 
+std::vector<DaemonClient> DaemonClient::find_running() {
+  std::vector<DaemonClient> running;
+  for (ControlFiles& files : ControlFiles::list()) {
+    DaemonClient daemon(std::move(files));
+    if (!daemon.is_running()) continue;
+    if (geteuid() == 0 && daemon.greeting_.protocol == kControlProtocol) daemon.learn_status();
+    running.push_back(std::move(daemon));
+  }
+  return running;
+}
+
+// Its first two lines are OProfile's, and do not change.
+void DaemonClient::learn_status() {
+  const std::string status = ask({Request::Action::kStatus, "text"}).value_or("");
+  std::string_view lines = status;
+  is_paused_ = take_line(lines).starts_with("Daemon paused");
+  if (take_field(lines, ' ') == "Session-dir:") directory_ = take_line(lines);
+}
+
 Error DaemonClient::explain_silence() {
   const pid_t pid = geteuid() == 0 ? files_.daemon_pid().value_or(0) : 0;
   return {"cannot reach the daemon for " + directory_, "it is stopped, or is waiting for its storage",

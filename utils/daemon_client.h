@@ -9,6 +9,12 @@ class DaemonClient {
  public:
   explicit DaemonClient(const std::string& session_directory)
       : directory_(session_directory), files_(session_directory) {}
+  // One for each daemon that answers on its socket. Only root learns their directories.
+  static std::vector<DaemonClient> find_running();
+
+  [[nodiscard]] const std::string& directory() const { return directory_; }
+  // As far as `find_running` has learnt.
+  [[nodiscard]] bool is_paused() const { return is_paused_; }
 
   // Keeps other opcontrol commands for this session directory waiting, for as long as this object lives.
   void take_turn();
@@ -19,6 +25,10 @@ class DaemonClient {
   bool shut_down();
 
  private:
+  explicit DaemonClient(ControlFiles files)
+      : directory_(files.address().sun_path), files_(std::move(files)) {}
+
+  void learn_status();
   // Fills `greeting_`. Empty if there is no daemon.
   UniqueFd connect();
   std::string exchange(int socket, const Request& request);
@@ -29,6 +39,7 @@ class DaemonClient {
   std::string directory_;
   ControlFiles files_;
   Greeting greeting_;
+  bool is_paused_ = false;
 };
 
 }  // namespace opaline

@@ -40,12 +40,7 @@ class Opcontrol {
               "give the others alone, or with --start");
     settings_ = Settings::load();
     settings_.override_with(given_);
-    directory_ = settings_.session_directory();
-    if (const std::string running = settings_.get(kRunningKey);
-        action_ != nullptr && given_.get("SESSION_DIR").empty() && !running.empty() &&
-        running != directory_ && DaemonClient(running).is_running()) {
-      directory_ = running;
-    }
+    choose_daemon();
     const int status = (this->*(action_ != nullptr ? action_ : &Opcontrol::set_up))();
     out_.finish();
     return status;
@@ -82,6 +77,43 @@ class Opcontrol {
     };
   }
 
+  void choose_daemon() {
+    daemon_.emplace(settings_.session_directory());
+    const bool needs_daemon =
+        action_ != nullptr && action_ != &Opcontrol::list_events && action_ != &Opcontrol::init;
+    if (!needs_daemon || !given_.get("SESSION_DIR").empty()) return;
+    if (const std::string last = settings_.get(kRunningKey);
+        !last.empty() && DaemonClient(last).is_running()) {
+      daemon_.emplace(last);
+    } else if (!daemon_->is_running()) {
+      choose_among(DaemonClient::find_running());
+    }
+  }
+
+  // These daemons are in no settings: $HOME was read-only or another, or oprofiled was started directly.
+  void choose_among(std::vector<DaemonClient> running) {
+    if (running.empty()) return;
+    const bool is_clear = running.size() == 1;
+    const bool has_stored_directory = !settings_.get("SESSION_DIR").empty();
+    if (action_ == &Opcontrol::start) {
+      if (is_clear && running.front().is_paused() && !has_stored_directory)
+        daemon_ = std::move(running.front());
+      return;
+    }
+    // What is deleted must not rest on a guess.
+    if (!is_clear || (action_ == &Opcontrol::reset && has_stored_directory)) {
+      std::vector<std::string> directories;
+      std::ranges::transform(running, std::back_inserter(directories), &DaemonClient::directory);
+      throw Error(
+          "cannot tell which daemon is meant",
+          sformat("none is running for {}, but for {}", daemon_->directory(), join(directories, " and ")),
+          "choose with --session-dir");
+    }
+    daemon_ = std::move(running.front());
+  }
+
+  [[nodiscard]] const std::string& directory() const { return daemon_->directory(); }
+
   // Besides --session-dir.
   [[nodiscard]] bool has_settings() const {
     return given_.arguments().size() >
@@ -98,7 +130,7 @@ class Opcontrol {
   }
 
   int set_up() {
-    DaemonClient daemon(settings_.get(kRunningKey).empty() ? directory_ : settings_.get(kRunningKey));
+    DaemonClient daemon(settings_.get(kRunningKey).empty() ? directory() : settings_.get(kRunningKey));
     check_settings();
     daemon.take_turn();
     settings_.save();
@@ -107,33 +139,31 @@ class Opcontrol {
   }
 
   int start() {
-    DaemonClient daemon(directory_);
     check_settings();
-    daemon.take_turn();
-    if (daemon.ask({is_paused_ ? Action::kStatus : Action::kStart})) {
+    daemon_->take_turn();
+    if (daemon_->ask({is_paused_ ? Action::kStatus : Action::kStart})) {
       if (has_settings()) mention_delay();
     } else {
       std::vector<std::string> words = given_.arguments();
-      words.insert(words.end(), {"--session-dir", directory_});
+      words.insert(words.end(), {"--session-dir", directory()});
       if (is_paused_) words.emplace_back("--paused");
       if (run_sibling("oprofiled", words) != 0) return 1;
       out_.write("Daemon started.\n");
     }
     if (!is_paused_) out_.write("Profiler running.\n");
-    settings_.set(kRunningKey, directory_);
+    settings_.set(kRunningKey, directory());
     try {
-      if (!given_.arguments().empty() || directory_ != kDefaultDaemonDirectory) settings_.save();
+      if (!given_.arguments().empty() || directory() != kDefaultDaemonDirectory) settings_.save();
     } catch (const Error& error) {
       // A board's root file system may be read-only.
-      notify(sformat("{}. So give the settings again at the next start, and --session-dir with each action",
-                     error.what()));
+      notify(sformat("{}. So give the settings again at the next start", error.what()));
     }
     return 0;
   }
 
   int dump() {
-    if (DaemonClient(directory_).ask({Action::kDump})) return 0;
-    throw Error("cannot dump", "no daemon is running for " + directory_,
+    if (daemon_->ask({Action::kDump})) return 0;
+    throw Error("cannot dump", "no daemon is running for " + directory(),
                 "start one with 'opcontrol --start', or give its --session-dir");
   }
 
@@ -145,19 +175,17 @@ class Opcontrol {
   int stop() { return say_ended(ask_in_turn({Action::kStop}).has_value(), "Stopping profiling.\n"); }
 
   int shut_down() {
-    DaemonClient daemon(directory_);
-    daemon.take_turn();
-    return say_ended(daemon.shut_down(), "Stopping profiling.\nKilling daemon.\n");
+    daemon_->take_turn();
+    return say_ended(daemon_->shut_down(), "Stopping profiling.\nKilling daemon.\n");
   }
 
   // `alone` does the work on the store if there is no daemon.
   std::optional<std::string> ask_in_turn(const Request& request,
                                          const std::function<std::string(db::SessionStore&)>& alone = {}) {
-    DaemonClient daemon(directory_);
-    daemon.take_turn();
-    auto reply = daemon.ask(request);
-    if (reply || !alone || !is_directory(directory_ + "/samples")) return reply;
-    db::SessionStore store(directory_, db::SessionStore::Mode::kAppend, db::Backend::kPlain);
+    daemon_->take_turn();
+    auto reply = daemon_->ask(request);
+    if (reply || !alone || !is_directory(directory() + "/samples")) return reply;
+    db::SessionStore store(directory(), db::SessionStore::Mode::kAppend, db::Backend::kPlain);
     store.close_to_others();
     return alone(store);
   }
@@ -174,12 +202,12 @@ class Opcontrol {
     const auto reply = ask_in_turn({Action::kSave, argument_}, [&](db::SessionStore& store) {
       return store.save_as(argument_) ? "" : "empty";
     });
-    if (reply != "") notify("there is nothing to save in " + directory_);
+    if (reply != "") notify("there is nothing to save in " + directory());
     return 0;
   }
 
   int status() {
-    const auto reply = DaemonClient(directory_).ask({Action::kStatus, as_json_ ? "json" : "text"});
+    const auto reply = daemon_->ask({Action::kStatus, as_json_ ? "json" : "text"});
     out_.write(reply ? *reply
                      : (as_json_ ? status_json : status_text)(settings_, settings_.collector_options(),
                                                               std::nullopt));
@@ -199,7 +227,7 @@ class Opcontrol {
   bool as_json_ = false;
   Settings given_;
   Settings settings_;
-  std::string directory_;
+  std::optional<DaemonClient> daemon_;
   Output out_;
 };
 

@@ -20,6 +20,7 @@ from support.tools import (
     document,
     finish,
     needs_root,
+    record,
     report,
     rows,
     run,
@@ -294,6 +295,62 @@ def test_the_init_script_and_that_the_default_directory_is_closed(programs, scra
         stat -c mode=%a /var/lib/oprofile; opreport -l"""
     output = run("unshare", "--mount", "sh", "-ec", script).stdout
     assert all(text in output for text in ("Daemon running", "down\n", "mode=700", "sixty"))
+
+
+def test_a_daemon_that_no_setting_names_is_found_from_its_socket(programs):
+    script = f"""mount -t tmpfs none /run; mount -t tmpfs none /var/lib; mkdir home; mount -t tmpfs -o ro none home
+        export HOME=$PWD/home; opcontrol --start --session-dir=a {FAST}; {programs.shares} 100
+        opcontrol --dump; opcontrol --stop; opcontrol --start; opcontrol --save=kept; opcontrol --status
+        opcontrol --start --session-dir=b; opcontrol --shutdown || echo refused
+        opcontrol --shutdown --session-dir=b; opcontrol --shutdown; opcontrol --status --session-dir=a"""
+    result = run("unshare", "--mount", "--pid", "--fork", "--mount-proc", "sh", "-ec", script)
+    assert result.stdout.count("Daemon started") == 2 and f"Session-dir: {Path.cwd()}/a\n" in result.stdout
+    assert "refused" in result.stdout and all(f"{Path.cwd()}/{name}" in result.stderr for name in "ab")
+    assert result.stdout.count("Killing daemon") == 2 and "Daemon not running" in result.stdout
+    assert symbols("session:kept", session="a")["sixty"] == about(60, 0.3)
+
+
+def test_operf_never_retires_a_daemons_profile(programs):
+    control("--start", FAST)
+    run(programs.shares, 100)
+    control("--shutdown")
+    history = symbols()
+    assert "opcontrol --save" in record(programs.shares, 20, status=125).stderr and symbols() == history
+    control("--save=previous")
+    for _ in range(3):
+        record(programs.shares, 20)
+    [kept] = Path("s/samples").glob("daemon-*")
+    assert symbols(f"session:{kept.name}") == history
+
+
+def test_the_daemons_profile_stays_closed_through_merges_saves_and_resets(programs):
+    Path("s/samples/current").mkdir(parents=True)
+    control("--start", "-c", "-F", 2000, "--max-size=256K", "--flush-interval=10ms")
+
+    def has_merged():
+        run("ls", "-lR", "/usr/include")
+        return any(".m" in path.name for path in segments())
+
+    wait_until(has_merged, 60)
+    for action in ("--save=kept", "--reset", "--shutdown"):
+        control(action)
+    assert {path.stat().st_mode & 0o777 for path in Path("s/samples").rglob("*.opal")} == {0o600}
+    for profile in ("current", "kept"):
+        assert "Permission denied" in report(f"session:{profile}", status=1, **NOBODY).stderr
+
+
+def test_archives_are_whole_while_the_daemon_merges():
+    control("--start", "-c", "-F", 2000, "--max-size=256K", "--flush-interval=10ms")
+    load = start("sh", "-c", "while ls -lR /usr/include >/dev/null; do :; done", start_new_session=True)
+    try:
+        wait_until(lambda: any(".m" in path.name for path in segments()), 60)
+        for _ in range(5):
+            run("oparchive", "--session-dir=s", "-o", "copy", "--exclude-dependent")
+            event = document(session="copy/var/lib/oprofile")["events"][0]
+            assert event["samples"] > 100 and event["lost_to_damage"] == 0
+            shutil.rmtree("copy")
+    finally:
+        os.killpg(load.pid, signal.SIGKILL)
 
 
 def test_other_users_may_only_dump(programs):
