@@ -63,12 +63,15 @@ void SliceWriter::choose_place(const std::vector<PendingSlice>& slices) {
   if (outcome_.place != RecordingOutcome::Place::kNowhere || slices.empty()) return;
   const db::Slice& first = slices.front().slice;
   if (!first_slice_begin_) first_slice_begin_ = first.time.begin;
-  if (std::ranges::all_of(slices, [](const PendingSlice& one) { return one.slice.samples() == 0; })) return;
+  for (const PendingSlice& one : slices) has_samples_ |= one.slice.samples() != 0;
+  const int64_t duration = first.time.end - *first_slice_begin_;
+  const bool may_yet_fail_at_once = !first.ends_run && duration < kSecond;
+  if (!has_samples_ || may_yet_fail_at_once) return;
   std::unique_lock lock(mutex_);
   const bool has_failed = has_command_failed_ && first.ends_run;
   lock.unlock();
   // A program such as grep or diff also ends with an error when all is well, but then takes its usual time.
-  const bool is_mistake = has_failed && first.time.end - *first_slice_begin_ < store_.current_duration() / 2;
+  const bool is_mistake = has_failed && duration < store_.current_duration() / 2;
   if (is_mistake) store_.divert_to(kFailedProfile);
   lock.lock();
   outcome_.place = is_mistake ? RecordingOutcome::Place::kFailed : RecordingOutcome::Place::kCurrent;

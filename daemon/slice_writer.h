@@ -52,8 +52,8 @@ class SliceWriter {
   SliceWriter& operator=(const SliceWriter&) = delete;
   ~SliceWriter();
 
-  // Starts the thread. The session is published at once or, if that would displace a profile, with the first
-  // samples.
+  // Starts the thread. The session is published at once or, if that would displace a profile, when it has
+  // samples and has lasted a second or ended.
   void start();
   // Call before the last slices are submitted, if the recorded command has ended with an error.
   void note_failed_command();
@@ -93,6 +93,7 @@ class SliceWriter {
   Compressor compressor_;
   int tries_after_end_ = 0;
   std::optional<int64_t> first_slice_begin_;
+  bool has_samples_ = false;
 
   std::mutex mutex_;
   std::condition_variable changed_;

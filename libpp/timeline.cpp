@@ -55,7 +55,8 @@ std::vector<TimelineRow> list_timeline(Report& report) {
   const db::Event& event = profile.events[report.grouping.classes().front().event].run.event;
   for (size_t i = 0; i < rows.size(); ++i) {
     rows[i].interval = &profile.intervals[i];
-    if (event.counts_nanoseconds)
+    const db::Period& period = profile.intervals[i].period;
+    if (event.counts_nanoseconds && period.end > period.begin)
       rows[i].load =
           static_cast<double>(events_in(rows[i].busy, event)) / static_cast<double>(rows[i].length());
   }

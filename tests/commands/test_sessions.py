@@ -56,8 +56,16 @@ def test_a_command_that_fails_at_once_is_kept_apart(programs, events):
         record(programs.shares, milliseconds)
     before = profiles()
     for _ in range(2):
-        assert "session:failed" in record("ls", "--no-such-option", events=events, status=2).stderr
+        assert "session:failed" in record("sh", "-c", "sleep 0.02; exit 2", events=events, status=2).stderr
     assert profiles() == before and symbols("session:failed").total() > 0
+
+
+def test_a_long_recording_is_current_while_it_runs(programs):
+    record(programs.tasks, "threads", 20)
+    operf = start_recording("sh", "-c", f"{programs.shares} 20; cat")
+    wait_until(lambda: "sixty" in report("-l", status=None).stdout)
+    assert "old_thread" in symbols("session:previous")
+    finish(operf)
 
 
 def test_a_command_that_fails_in_its_usual_time_is_a_profile(programs):
