@@ -11,115 +11,42 @@ endif
 
 noinst_LIBRARIES = lib/libutil.a lib/libdb.a lib/libimage.a lib/libevents.a lib/libcollect.a
 
-lib_libutil_a_SOURCES = \
-  libutil/bytes.h \
-  libutil/clock.h \
-  libutil/compress.cpp libutil/compress.h \
-  libutil/error.cpp libutil/error.h \
-  libutil/file.cpp libutil/file.h \
-  libutil/interner.h \
-  libutil/json.h \
-  libutil/options.cpp libutil/options.h \
-  libutil/output.cpp libutil/output.h \
-  libutil/program.cpp libutil/program.h \
-  libutil/segments.h \
-  libutil/text.cpp libutil/text.h \
-  libutil/values.cpp libutil/values.h \
-  libutil/xml.h
+# Each folder lists its own files.
+lib_libutil_a_SOURCES =
+include libutil/sources.am
 
-lib_libdb_a_SOURCES = \
-  libdb/block.cpp libdb/block.h \
-  libdb/catalog.cpp libdb/catalog.h \
-  libdb/columns.h \
-  libdb/count_table.h \
-  libdb/describe.cpp libdb/describe.h \
-  libdb/framing.cpp libdb/framing.h \
-  libdb/merger.cpp libdb/merger.h \
-  libdb/model.h \
-  libdb/node_table.h \
-  libdb/reader.cpp libdb/reader.h \
-  libdb/retention.cpp libdb/retention.h \
-  libdb/segment_file.cpp libdb/segment_file.h \
-  libdb/segment_tables.cpp libdb/segment_tables.h \
-  libdb/session.cpp libdb/session.h \
-  libdb/storage.cpp libdb/storage.h \
-  libdb/writer.cpp libdb/writer.h
+lib_libdb_a_SOURCES =
+include libdb/sources.am
 
-lib_libimage_a_SOURCES = \
-  libimage/arm_exidx.cpp libimage/arm_exidx.h \
-  libimage/arm_leaf.cpp libimage/arm_leaf.h \
-  libimage/cfi_program.cpp libimage/cfi_program.h \
-  libimage/cfi_table.cpp libimage/cfi_table.h \
-  libimage/cpu.cpp libimage/cpu.h \
-  libimage/elf_file.cpp libimage/elf_file.h \
-  libimage/finder.cpp libimage/finder.h \
-  libimage/image_files.cpp libimage/image_files.h \
-  libimage/kernel_symbols.cpp libimage/kernel_symbols.h \
-  libimage/plt.cpp libimage/plt.h \
-  libimage/source_info.cpp libimage/source_info.h \
-  libimage/symbols.cpp libimage/symbols.h \
-  libimage/unwind_rule.cpp libimage/unwind_rule.h \
-  libimage/unwind_tables.cpp libimage/unwind_tables.h
+lib_libimage_a_SOURCES =
+include libimage/debug/sources.am
+include libimage/elf/sources.am
+include libimage/unwind/sources.am
 
-lib_libevents_a_SOURCES = \
-  libevents/abi.h \
-  libevents/counter_set.cpp libevents/counter_set.h \
-  libevents/cycle_rate.cpp libevents/cycle_rate.h \
-  libevents/device_counters.cpp libevents/device_counters.h \
-  libevents/event_code.cpp libevents/event_code.h \
-  libevents/event_names.cpp libevents/event_names.h \
-  libevents/event_spec.cpp libevents/event_spec.h \
-  libevents/generic_events.h \
-  libevents/machine.cpp libevents/machine.h \
-  libevents/netlink.cpp libevents/netlink.h \
-  libevents/perf_event.cpp libevents/perf_event.h \
-  libevents/perf_file.cpp libevents/perf_file.h \
-  libevents/perf_header.cpp libevents/perf_header.h \
-  libevents/perf_order.cpp libevents/perf_order.h \
-  libevents/pmu.cpp libevents/pmu.h \
-  libevents/records.cpp libevents/records.h \
-  libevents/ring.cpp libevents/ring.h \
-  libevents/sampler.cpp libevents/sampler.h \
-  libevents/sampling_plan.cpp libevents/sampling_plan.h \
-  libevents/stream.cpp libevents/stream.h
+lib_libevents_a_SOURCES =
+include libevents/counting/sources.am
+include libevents/kernel/sources.am
+include libevents/naming/sources.am
+include libevents/perf_data/sources.am
+include libevents/sampling/sources.am
 
-lib_libcollect_a_SOURCES = \
-  daemon/address_space.cpp daemon/address_space.h \
-  daemon/auditor.cpp daemon/auditor.h \
-  daemon/bpf.cpp daemon/bpf.h \
-  daemon/cgroups.cpp daemon/cgroups.h \
-  daemon/code_image.h \
-  daemon/collector.cpp daemon/collector.h \
-  daemon/collector_options.cpp daemon/collector_options.h \
-  daemon/command.cpp daemon/command.h \
-  daemon/control.cpp daemon/control.h \
-  daemon/control_server.cpp daemon/control_server.h \
-  daemon/daemon.cpp daemon/daemon.h \
-  daemon/event_counter.h \
-  daemon/follower.cpp daemon/follower.h \
-  daemon/idle_time.cpp daemon/idle_time.h \
-  daemon/image_registry.cpp daemon/image_registry.h \
-  daemon/jit_code.cpp daemon/jit_code.h \
-  daemon/jit_files.cpp daemon/jit_files.h \
-  daemon/kernel_code.h \
-  daemon/live_kernel.cpp daemon/live_kernel.h \
-  daemon/namer.cpp daemon/namer.h \
-  daemon/perf_import.cpp daemon/perf_import.h \
-  daemon/pipeline.cpp daemon/pipeline.h \
-  daemon/proc_files.cpp daemon/proc_files.h \
-  daemon/process_table.cpp daemon/process_table.h \
-  daemon/recorded_kernel.cpp daemon/recorded_kernel.h \
-  daemon/sample_counter.cpp daemon/sample_counter.h \
-  daemon/settings.cpp daemon/settings.h \
-  daemon/slice_builder.cpp daemon/slice_builder.h \
-  daemon/slice_writer.cpp daemon/slice_writer.h \
-  daemon/stack_walker.cpp daemon/stack_walker.h \
-  daemon/status.cpp daemon/status.h \
-  daemon/unsampled.cpp daemon/unsampled.h \
-  daemon/waits.cpp daemon/waits.h
+lib_libcollect_a_SOURCES =
+include libcollect/sources.am
+include libcollect/counting/sources.am
+include libcollect/kernel/sources.am
+include libcollect/processes/sources.am
+include libcollect/runtimes/sources.am
+include libcollect/stacks/sources.am
+
+# What oprofiled and opcontrol share.
+noinst_LIBRARIES += lib/libcontrol.a
+lib_libcontrol_a_SOURCES = \
+  daemon/control/control.cpp daemon/control/control.h \
+  daemon/control/settings.cpp daemon/control/settings.h \
+  daemon/control/status.cpp daemon/control/status.h
 
 base_libraries = lib/libimage.a lib/libdb.a lib/libutil.a
-collect_libraries = lib/libcollect.a lib/libevents.a
+collect_libraries = lib/libcontrol.a lib/libcollect.a lib/libevents.a
 
 target_ldflags = $(AM_LDFLAGS)
 if STATIC_TARGET_TOOLS
@@ -135,10 +62,15 @@ bin_operf_SOURCES = \
   daemon/operf_options.cpp daemon/operf_options.h
 bin_operf_LDADD = $(target_libraries)
 bin_operf_LDFLAGS = $(target_ldflags)
-bin_oprofiled_SOURCES = daemon/oprofiled.cpp
+bin_oprofiled_SOURCES = \
+  daemon/control/control_server.cpp daemon/control/control_server.h \
+  daemon/daemon.cpp daemon/daemon.h \
+  daemon/oprofiled.cpp
 bin_oprofiled_LDADD = $(target_libraries)
 bin_oprofiled_LDFLAGS = $(target_ldflags)
-bin_opcontrol_SOURCES = utils/opcontrol.cpp utils/daemon_client.cpp utils/daemon_client.h
+bin_opcontrol_SOURCES = \
+  daemon/control/daemon_client.cpp daemon/control/daemon_client.h \
+  daemon/control/opcontrol.cpp
 bin_opcontrol_LDADD = $(target_libraries)
 bin_opcontrol_LDFLAGS = $(target_ldflags)
 bin_ocount_SOURCES = utils/ocount.cpp utils/count_report.cpp utils/count_report.h
@@ -153,68 +85,14 @@ page_files = page/page.html page/page.css page/profile.js page/flame.js page/tim
 
 if REPORT_TOOLS
 noinst_LIBRARIES += lib/libpp.a
-lib_libpp_a_SOURCES = \
-  libpp/amounts.h \
-  libpp/annotation.cpp libpp/annotation.h \
-  libpp/archive.cpp libpp/archive.h \
-  libpp/assembly_annotation.cpp libpp/assembly_annotation.h \
-  libpp/binaries.cpp libpp/binaries.h \
-  libpp/calendar.cpp libpp/calendar.h \
-  libpp/call_graph.cpp libpp/call_graph.h \
-  libpp/call_tree.cpp libpp/call_tree.h \
-  libpp/callgrind_format.cpp libpp/callgrind_format.h \
-  libpp/changes.cpp libpp/changes.h \
-  libpp/clickhouse.cpp libpp/clickhouse.h \
-  libpp/comparison.cpp libpp/comparison.h \
-  libpp/cut_stacks.cpp libpp/cut_stacks.h \
-  libpp/debuginfod.cpp libpp/debuginfod.h \
-  libpp/demangle.cpp libpp/demangle.h \
-  libpp/flame_tree.cpp libpp/flame_tree.h \
-  libpp/fleet_batch.cpp libpp/fleet_batch.h \
-  libpp/fleet_filter.cpp libpp/fleet_filter.h \
-  libpp/fleet_hosts.cpp libpp/fleet_hosts.h \
-  libpp/fleet_schema.cpp libpp/fleet_schema.h \
-  libpp/fleet_selection.cpp libpp/fleet_selection.h \
-  libpp/fleet_source.cpp libpp/fleet_source.h \
-  libpp/folded_format.cpp libpp/folded_format.h \
-  libpp/folded_import.cpp \
-  libpp/functions.cpp libpp/functions.h \
-  libpp/gmon_format.cpp libpp/gmon_format.h \
-  libpp/grouping.cpp libpp/grouping.h \
-  libpp/html_format.cpp libpp/html_format.h \
-  libpp/http.cpp libpp/http.h \
-  libpp/markers.cpp libpp/markers.h \
-  libpp/named_stacks.cpp libpp/named_stacks.h \
-  libpp/noise.cpp libpp/noise.h \
-  libpp/objdump.cpp libpp/objdump.h \
-  libpp/oprofile_file.cpp libpp/oprofile_file.h \
-  libpp/oprofile_import.cpp libpp/oprofile_import.h \
-  libpp/oprofile_name.cpp libpp/oprofile_name.h \
-  libpp/oprofile_session.cpp libpp/oprofile_session.h \
-  libpp/page_data.cpp libpp/page_data.h \
-  libpp/pprof_fields.h \
-  libpp/pprof_format.cpp libpp/pprof_format.h \
-  libpp/pprof_import.cpp \
-  libpp/profile.cpp libpp/profile.h \
-  libpp/pusher.cpp libpp/pusher.h \
-  libpp/report.cpp libpp/report.h \
-  libpp/selection.cpp libpp/selection.h \
-  libpp/sessions.cpp libpp/sessions.h \
-  libpp/source_annotation.cpp libpp/source_annotation.h \
-  libpp/specification.cpp libpp/specification.h \
-  libpp/speedscope_format.cpp libpp/speedscope_format.h \
-  libpp/stack_tree.cpp libpp/stack_tree.h \
-  libpp/summary.cpp libpp/summary.h \
-  libpp/svg_format.cpp libpp/svg_format.h \
-  libpp/symbol_layout.cpp libpp/symbol_layout.h \
-  libpp/symbol_list.cpp libpp/symbol_list.h \
-  libpp/table.cpp libpp/table.h \
-  libpp/table_views.cpp libpp/table_views.h \
-  libpp/terminal.cpp libpp/terminal.h \
-  libpp/text_format.cpp libpp/text_format.h \
-  libpp/timeline.cpp libpp/timeline.h \
-  libpp/xml_format.cpp libpp/xml_format.h
-libpp/html_format.$(OBJEXT): $(page_files)
+lib_libpp_a_SOURCES =
+include libpp/annotate/sources.am
+include libpp/fleet/sources.am
+include libpp/formats/sources.am
+include libpp/model/sources.am
+include libpp/sources/sources.am
+include libpp/views/sources.am
+libpp/formats/html_format.$(OBJEXT): $(page_files)
 
 report_libraries = lib/libpp.a $(base_libraries) -liberty $(CORE_LIBS)
 report_ldflags = $(AM_LDFLAGS)
@@ -267,15 +145,13 @@ endif
 if UNIT_TESTS
 check_PROGRAMS = tests/unit_tests
 TESTS = tests/unit_tests
-tests_unit_tests_SOURCES = \
-  tests/unit/counting_test.cpp \
-  tests/unit/database_test.cpp \
-  tests/unit/parsers_test.cpp \
-  tests/unit/pipeline_test.cpp \
-  tests/unit/retention_test.cpp \
-  tests/unit/samples.h \
-  tests/unit/selection_test.cpp \
-  tests/unit/unwind_test.cpp
+tests_unit_tests_SOURCES =
+include tests/unit/sources.am
+include tests/unit/libcollect/sources.am
+include tests/unit/libdb/sources.am
+include tests/unit/libevents/sources.am
+include tests/unit/libimage/sources.am
+include tests/unit/libpp/sources.am
 tests_unit_tests_LDADD = $(collect_libraries) $(report_libraries) -lpfm $(POPT_LIBS) $(GTEST_LIBS)
 endif
 
@@ -288,11 +164,6 @@ AM_DEFAULT_SOURCE_EXT = .cpp
 LDADD = $(collect_libraries) $(report_libraries) -lpfm $(POPT_LIBS)
 EXTRA_PROGRAMS += tests/fuzz/control tests/fuzz/database tests/fuzz/jit_files tests/fuzz/named_stacks \
   tests/fuzz/oprofile_file tests/fuzz/perf_data tests/fuzz/specification tests/fuzz/unwind_tables
-
-include store.am
-include formats.am
-include fleet.am
-include counters.am
 
 commands = $(notdir $(bin_PROGRAMS:$(EXEEXT)=))
 

@@ -1,6 +1,6 @@
 #include "daemon/background.h"
 
-#include "daemon/proc_files.h"
+#include "libcollect/processes/proc_files.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
 

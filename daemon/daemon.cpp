@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "daemon/status.h"
+#include "daemon/control/status.h"
 #include "libutil/text.h"
 
 namespace opaline {

@@ -4,10 +4,10 @@
 #include <list>
 #include <mutex>
 
-#include "daemon/collector.h"
-#include "daemon/command.h"
-#include "daemon/control_server.h"
-#include "daemon/settings.h"
+#include "daemon/control/control_server.h"
+#include "daemon/control/settings.h"
+#include "libcollect/collector.h"
+#include "libcollect/command.h"
 
 namespace opaline {
 

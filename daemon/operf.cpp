@@ -6,10 +6,10 @@
 #include <tuple>
 
 #include "daemon/background.h"
-#include "daemon/collector.h"
-#include "daemon/command.h"
 #include "daemon/operf_options.h"
-#include "daemon/proc_files.h"
+#include "libcollect/collector.h"
+#include "libcollect/command.h"
+#include "libcollect/processes/proc_files.h"
 #include "libdb/describe.h"
 #include "libutil/text.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "libevents/machine.h"
+#include "libevents/kernel/machine.h"
 #include "libutil/options.h"
 #include "libutil/text.h"
 

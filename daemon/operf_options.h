@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/collector_options.h"
+#include "libcollect/collector_options.h"
 
 namespace opaline {
 

@@ -1,4 +1,4 @@
-// The profile that libpp/page_data.cpp encodes, and the sums over a selection of it.
+// The profile that libpp/formats/page_data.cpp encodes, and the sums over a selection of it.
 "use strict";
 
 /**

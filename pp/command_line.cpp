@@ -8,9 +8,9 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "libpp/archive.h"
-#include "libpp/fleet_source.h"
-#include "libpp/sessions.h"
+#include "libpp/fleet/fleet_source.h"
+#include "libpp/sources/archive.h"
+#include "libpp/sources/sessions.h"
 #include "libutil/error.h"
 #include "libutil/output.h"
 

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "libpp/clickhouse.h"
-#include "libpp/report.h"
-#include "libpp/sessions.h"
+#include "libpp/fleet/clickhouse.h"
+#include "libpp/model/report.h"
+#include "libpp/sources/sessions.h"
 #include "libutil/options.h"
 
 namespace opaline {

@@ -1,10 +1,10 @@
 // opannotate: shows samples beside source lines or instructions.
 #include <algorithm>
 
-#include "libpp/annotation.h"
-#include "libpp/assembly_annotation.h"
-#include "libpp/source_annotation.h"
-#include "libpp/text_format.h"
+#include "libpp/annotate/annotation.h"
+#include "libpp/annotate/assembly_annotation.h"
+#include "libpp/annotate/source_annotation.h"
+#include "libpp/formats/text_format.h"
 #include "libutil/error.h"
 #include "pp/command_line.h"
 

@@ -1,5 +1,5 @@
 // oparchive: copies a session with the files that its reports need.
-#include "libpp/archive.h"
+#include "libpp/sources/archive.h"
 #include "libutil/error.h"
 #include "libutil/output.h"
 #include "pp/command_line.h"

@@ -1,5 +1,5 @@
 // opgprof: writes one binary's samples for gprof.
-#include "libpp/gmon_format.h"
+#include "libpp/formats/gmon_format.h"
 #include "pp/command_line.h"
 
 namespace opaline {

@@ -4,15 +4,15 @@
 
 #include <cerrno>
 
-#include "daemon/perf_import.h"
+#include "libcollect/perf_import.h"
 #include "libdb/session.h"
 #include "libdb/writer.h"
-#include "libpp/gperftools_import.h"
-#include "libpp/named_stacks.h"
-#include "libpp/oprofile_import.h"
-#include "libpp/oprofile_session.h"
-#include "libpp/pprof_fields.h"
-#include "libpp/sessions.h"
+#include "libpp/sources/gperftools_import.h"
+#include "libpp/sources/named_stacks.h"
+#include "libpp/sources/oprofile_import.h"
+#include "libpp/sources/oprofile_session.h"
+#include "libpp/sources/pprof_fields.h"
+#include "libpp/sources/sessions.h"
 #include "libutil/clock.h"
 #include "libutil/error.h"
 #include "libutil/staging.h"

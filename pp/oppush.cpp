@@ -1,8 +1,8 @@
 // oppush: sends sessions to a fleet's ClickHouse.
 #include <algorithm>
 
-#include "libpp/fleet_schema.h"
-#include "libpp/pusher.h"
+#include "libpp/fleet/fleet_schema.h"
+#include "libpp/fleet/pusher.h"
 #include "libutil/clock.h"
 #include "libutil/error.h"
 #include "libutil/text.h"

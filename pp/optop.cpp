@@ -8,7 +8,7 @@
 #include <cmath>
 
 #include "libdb/describe.h"
-#include "libpp/calendar.h"
+#include "libpp/model/calendar.h"
 #include "libutil/clock.h"
 #include "libutil/error.h"
 #include "libutil/text.h"

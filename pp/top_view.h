@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "libpp/report.h"
+#include "libpp/model/report.h"
 
 namespace opaline {
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "libevents/generic_events.h"
+#include "libevents/naming/generic_events.h"
 #include "libutil/clock.h"
 #include "libutil/json.h"
 

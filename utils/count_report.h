@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "libevents/counter_set.h"
+#include "libevents/counting/counter_set.h"
 
 namespace opaline {
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "libevents/event_names.h"
+#include "libevents/naming/event_names.h"
 #include "libutil/error.h"
 #include "libutil/text.h"
 

@@ -4,10 +4,10 @@
 
 #include <cerrno>
 
-#include "daemon/live_kernel.h"
+#include "libcollect/kernel/live_kernel.h"
 #include "libdb/storage.h"
-#include "libevents/pmu.h"
-#include "libevents/sampler.h"
+#include "libevents/naming/pmu.h"
+#include "libevents/sampling/sampler.h"
 #include "libutil/text.h"
 
 namespace opaline {

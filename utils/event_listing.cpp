@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "libevents/device_counters.h"
-#include "libevents/event_code.h"
-#include "libevents/perf_event.h"
+#include "libevents/counting/device_counters.h"
+#include "libevents/kernel/perf_event.h"
+#include "libevents/naming/event_code.h"
 #include "libutil/json.h"
 #include "libutil/xml.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "libevents/event_names.h"
+#include "libevents/naming/event_names.h"
 
 namespace opaline {
 

@@ -1,9 +1,9 @@
 // ocount: counts events for a command, some tasks, or CPUs.
 #include <algorithm>
 
-#include "daemon/collector_options.h"
-#include "daemon/command.h"
-#include "daemon/proc_files.h"
+#include "libcollect/collector_options.h"
+#include "libcollect/command.h"
+#include "libcollect/processes/proc_files.h"
 #include "libutil/output.h"
 #include "utils/count_report.h"
 

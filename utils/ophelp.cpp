@@ -1,9 +1,9 @@
 // ophelp: says which events this machine has, and what stands in the way of profiling.
 #include <array>
 
-#include "libevents/counter_set.h"
-#include "libevents/machine.h"
-#include "libevents/sampling_plan.h"
+#include "libevents/counting/counter_set.h"
+#include "libevents/kernel/machine.h"
+#include "libevents/sampling/sampling_plan.h"
 #include "libutil/json.h"
 #include "libutil/options.h"
 #include "libutil/output.h"

@@ -22,8 +22,8 @@ def test_the_collector_calls_nothing_that_musl_lacks():
         pytest.skip("needs musl")
     objects = [
         path
-        for folder in ("libutil", "libdb", "libimage", "libevents", "daemon", "utils")
-        for path in (TOP / "build" / folder).glob("*.o")
+        for folder in ("libutil", "libdb", "libimage", "libevents", "libcollect", "daemon", "utils")
+        for path in (TOP / "build" / folder).rglob("*.o")
     ]
     glibc = run("gcc", "-print-file-name=libc.so.6").stdout.strip()
     calls = {re.sub(r"64$", "", name) for name in names("-u", *objects) & names("-D", "--defined-only", glibc)}

@@ -51,6 +51,7 @@ def test_links_lead_somewhere():
 
 
 def test_troubleshooting_quotes_real_messages():
-    sources = "".join(path.read_text() for path in TOP.glob("*/*") if path.suffix in (".cpp", ".h"))
+    folders = (*TOP.glob("lib*"), TOP / "daemon", TOP / "pp", TOP / "utils")
+    sources = "".join(path.read_text() for folder in folders for path in folder.rglob("*") if path.suffix in (".cpp", ".h"))
     quoted = re.findall(r"^\| `(.*?)`", (TOP / "doc/troubleshooting.md").read_text(), re.MULTILINE)
     assert quoted and [text for text in quoted if text not in sources] == []

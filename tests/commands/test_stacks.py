@@ -181,7 +181,7 @@ def compiler_proper():
         "-std=c++20",
         "-O2",
         f"-I{TOP}",
-        TOP / "libpp/xml_format.cpp",
+        TOP / "libpp/formats/xml_format.cpp",
         "-o",
         "out.s",
     ]

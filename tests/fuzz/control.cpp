@@ -1,9 +1,9 @@
 // libFuzzer target: any bytes as each message of the control protocol, and as the daemon's settings.
-#include "daemon/control.h"
+#include "daemon/control/control.h"
 
 #include <cstdlib>
 
-#include "daemon/status.h"
+#include "daemon/control/status.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   using namespace opaline;

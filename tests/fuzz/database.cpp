@@ -1,6 +1,6 @@
 // libFuzzer target: any bytes as a segment, and as payloads with right checksums, on to a profile.
 #include "libdb/framing.h"
-#include "libpp/profile.h"
+#include "libpp/model/profile.h"
 #include "libutil/error.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {

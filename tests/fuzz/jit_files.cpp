@@ -3,7 +3,7 @@
 
 #include <cstdlib>
 
-#include "daemon/jit_code.h"
+#include "libcollect/runtimes/jit_code.h"
 #include "libutil/text.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {

@@ -1,7 +1,7 @@
 // libFuzzer target: any bytes as a pprof profile, and as folded stacks.
-#include "libpp/named_stacks.h"
+#include "libpp/sources/named_stacks.h"
 
-#include "libpp/profile.h"
+#include "libpp/model/profile.h"
 #include "libutil/error.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {

@@ -1,9 +1,9 @@
 // libFuzzer target: any bytes as one of OProfile's sample files, and as the path of one.
-#include "libpp/oprofile_file.h"
+#include "libpp/sources/oprofile_file.h"
 
 #include <cstdlib>
 
-#include "libpp/oprofile_name.h"
+#include "libpp/sources/oprofile_name.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   opaline::parse_oprofile_name({data, size});

@@ -1,7 +1,7 @@
 // libFuzzer target: any bytes as perf.data, through the whole collecting pipeline.
 #include <sys/mman.h>
 
-#include "daemon/perf_import.h"
+#include "libcollect/perf_import.h"
 #include "libutil/error.h"
 
 namespace {

@@ -1,6 +1,6 @@
 // libFuzzer target: any bytes as the words of a specification, with its times and its SQL, and as events.
-#include "libevents/event_spec.h"
-#include "libpp/fleet_filter.h"
+#include "libevents/naming/event_spec.h"
+#include "libpp/fleet/fleet_filter.h"
 #include "libutil/clock.h"
 #include "libutil/error.h"
 #include "libutil/text.h"

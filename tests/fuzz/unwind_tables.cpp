@@ -1,8 +1,8 @@
 // libFuzzer target: any bytes as a binary, whose code is named and unwound over a stack of the same bytes.
-#include "libimage/unwind_tables.h"
+#include "libimage/unwind/unwind_tables.h"
 
-#include "libimage/arm_exidx.h"
-#include "libimage/arm_leaf.h"
+#include "libimage/unwind/arm_exidx.h"
+#include "libimage/unwind/arm_leaf.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   using namespace opaline;

@@ -2,14 +2,14 @@
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 
-#include "libevents/event_code.h"
-#include "libevents/machine.h"
-#include "libevents/records.h"
-#include "libimage/image_files.h"
-#include "libimage/kernel_symbols.h"
-#include "libpp/demangle.h"
-#include "libpp/oprofile_file.h"
-#include "libpp/oprofile_name.h"
+#include "libevents/kernel/machine.h"
+#include "libevents/kernel/records.h"
+#include "libevents/naming/event_code.h"
+#include "libimage/elf/image_files.h"
+#include "libimage/elf/kernel_symbols.h"
+#include "libpp/model/demangle.h"
+#include "libpp/sources/oprofile_file.h"
+#include "libpp/sources/oprofile_name.h"
 #include "libutil/error.h"
 #include "libutil/options.h"
 #include "tests/unit/samples.h"

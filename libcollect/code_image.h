@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "libdb/model.h"
+#include "libimage/unwind/unwind_tables.h"
+
+namespace opaline {
+
+// Something that frames point into: a file, the kernel, a module, a process's generated code, or a marker.
+// The draining thread and the writer thread share it, each with members of its own.
+struct CodeImage : std::enable_shared_from_this<CodeImage> {
+  explicit CodeImage(db::Image image, ImageFiles image_files = {})
+      : description(std::move(image)), files(std::move(image_files)) {}
+
+  const db::Image description;
+  const ImageFiles files;
+  uint64_t load_address = 0;  // of a module; set before it is shared
+
+  // The draining thread's.
+  std::unique_ptr<UnwindTables> unwind_tables;
+  uint64_t last_unwound = 0;  // the number of that slice
+
+  // The writer thread's, once it is shared.
+  std::vector<NamedRange> functions;  // those that were hit, by start
+  HashSet<uint64_t> nameless;         // offsets that were looked up in vain
+};
+
+using ImagePointer = std::shared_ptr<CodeImage>;
+
+inline ImagePointer make_marker(std::string_view name) {
+  return std::make_shared<CodeImage>(db::Image::marker(name));
+}
+
+struct StackFrame {
+  CodeImage* image = nullptr;
+  uint64_t offset = 0;
+
+  bool operator==(const StackFrame&) const = default;
+};
+
+// What becomes of the idle task's samples, once names tell idling from serving interrupts.
+struct IdlePolicy {
+  bool keeps_idling = true;
+  bool keeps_callers = true;
+};
+
+// A slice on its way to the writer, which adds the names.
+struct PendingSlice {
+  db::Slice slice;
+  std::vector<ImagePointer> images;  // as in the slice's table
+  std::optional<IdlePolicy> idle{};  // none to leave them as they are
+};
+
+}  // namespace opaline

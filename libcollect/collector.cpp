@@ -1,0 +1,271 @@
+#include "libcollect/collector.h"
+
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+
+#include "libcollect/processes/proc_files.h"
+#include "libevents/kernel/machine.h"
+#include "libutil/text.h"
+
+namespace opaline {
+namespace {
+
+bool shows_other_users(const Target& target) {
+  const auto is_anothers = [](pid_t pid) {
+    struct stat status {};
+    return stat(sformat("/proc/{}", pid).c_str(), &status) != 0 || status.st_uid != geteuid();
+  };
+  if (target.kind != Target::Kind::kProcesses) return target.kind == Target::Kind::kSystem;
+  return std::ranges::any_of(target.pids, is_anothers) ||
+         std::ranges::any_of(descendants_of(target.pids), is_anothers);
+}
+
+// The work is the same at any priority, but rings overflow while thousands of threads have their turns first.
+// It takes privilege, and a priority that the user chose stays.
+void drain_before_others() {
+  constexpr int kHighest = -20;
+  const auto thread = static_cast<id_t>(syscall(SYS_gettid));
+  if (getpriority(PRIO_PROCESS, thread) == 0) setpriority(PRIO_PROCESS, thread, kHighest);
+}
+
+}  // namespace
+
+Collector::Collector(CollectorOptions options, Notify notify)
+    : options_(std::move(options)),
+      notify_(std::move(notify)),
+      machine_(describe_machine()),
+      kernel_(options_.vmlinux),
+      sampler_(options_.target, options_.sampling, options_.buffer_size, memory_shares().rings, notify_),
+      counters_(open_counters()),
+      pipeline_(pipeline_options(), kernel_),
+      store_(options_.session_directory, options_.session_mode, options_.backend),
+      writer_(prepared_store(), describe_runs(), kernel_, memory_shares().segment_tables, notify_),
+      in_earlier_runs_(sampler_.plan().events.size()) {}
+
+MemoryShares Collector::memory_shares() const {
+  MemoryShares shares(options_.max_memory);
+  // One slice must be small beside the whole store.
+  if (options_.max_size != 0)
+    shares.slices = static_cast<size_t>(std::min<uint64_t>(shares.slices, options_.max_size));
+  return shares;
+}
+
+PipelineOptions Collector::pipeline_options() const {
+  const SamplingPlan& plan = sampler_.plan();
+  PipelineOptions options{
+      .architecture = machine_.architecture,
+      .places = options_.places,
+      .memory = memory_shares(),
+      .separate_cpus = options_.separate_cpus,
+      .has_monotonic_times = plan.level >= KernelLevel::kClockChoice,
+      .deepest_stack = options_.deepest_stack,
+      .longest_chain = parse_number<size_t>(read_setting("/proc/sys/kernel/perf_event_max_stack"))
+                           .value_or(kUsualLongestChain),
+      .only_images = options_.only_images,
+      .cpus = options_.target.cpus,
+      .keeps_idle = options_.sampling.keeps_idle,
+      .finds_cgroups = options_.target.kind != Target::Kind::kCommand};
+  for (const PlannedEvent& event : plan.events)
+    options.events.push_back(
+        {event.description, plan.stacks, event.attr.freq != 0 ? 0 : event.attr.sample_period});
+  // The command inherits its events from this process.
+  if (options_.target.kind == Target::Kind::kCommand) options.ignored_pid = static_cast<uint32_t>(getpid());
+  return options;
+}
+
+std::optional<CounterSet> Collector::open_counters() {
+  if (options_.counters.empty()) return std::nullopt;
+  const CounterRequest request{.specs = options_.counters,
+                               .scopes = sampler_.counting_scopes(),
+                               .from_exec = options_.target.kind == Target::Kind::kCommand};
+  return std::optional<CounterSet>(std::in_place, request, options_.read_point, notify_);
+}
+
+db::SessionStore& Collector::prepared_store() {
+  if (shows_other_users(options_.target)) store_.close_to_others();
+  if (options_.max_size != 0)
+    store_.limit_size(options_.max_size, sampler_.plan().events.size(), memory_shares().segment_tables);
+  return store_;
+}
+
+std::vector<db::Run> Collector::describe_runs() const {
+  std::vector<db::Run> runs;
+  for (const PlannedEvent& event : sampler_.plan().events) {
+    runs.push_back({0, event.description, machine_, options_.target_description, sampler_.plan().stacks,
+                    options_.separate_threads});
+  }
+  if (counters_)
+    std::ranges::transform(counters_->counters(), std::back_inserter(runs.front().counters), &Counter::name);
+  return runs;
+}
+
+void Collector::replay_processes() {
+  std::vector<uint32_t> pids = pipeline_.processes().pids();
+  for (const pid_t pid :
+       options_.target.kind == Target::Kind::kSystem ? list_tasks("/proc") : options_.target.pids) {
+    pids.push_back(static_cast<uint32_t>(pid));
+  }
+  std::ranges::sort(pids);
+  pids.erase(std::unique(pids.begin(), pids.end()), pids.end());
+  for (const uint32_t pid : pids) {
+    if (pid != 0) replay_process(pid, pipeline_);
+  }
+}
+
+void Collector::prepare() {
+  // In this order, any change that the look at /proc misses comes as a record.
+  sampler_.start_tracking();
+  replay_processes();
+  if (options_.target.kind == Target::Kind::kProcesses) follower_.adopt_descendants();
+}
+
+std::vector<uint32_t> Collector::target_pids() const {
+  std::vector<uint32_t> pids;
+  if (options_.target.kind != Target::Kind::kSystem) {
+    pids = follower_.running_pids();
+    std::erase_if(pids, [&](uint32_t pid) { return !follower_.is_followed(pid); });
+  } else if (!sampler_.cgroup_directory().empty()) {
+    pids = processes_in_cgroup(sampler_.cgroup_directory());
+  } else {
+    for (const pid_t pid : list_tasks("/proc")) pids.push_back(static_cast<uint32_t>(pid));
+  }
+  return pids;
+}
+
+std::vector<uint32_t> Collector::running_pids() {
+  drain();
+  return follower_.running_pids();
+}
+
+void Collector::start_sampling() {
+  // What was counted during a pause belongs to no slice.
+  if (state_ == State::kPaused) flush(Runs::kEnd);
+  state_ = State::kSampling;
+  drain();
+  const int64_t now = monotonic_now();
+  sampler_.start_sampling();
+  const bool measures_waits = std::ranges::any_of(
+      sampler_.plan().events, [](const PlannedEvent& event) { return event.description.is_duration; });
+  pipeline_.begin_sampling(measures_waits ? target_pids() : std::vector<uint32_t>(), now);
+  auditor_.begin();
+}
+
+void Collector::pause() {
+  if (state_ != State::kSampling) return;
+  state_ = State::kPausing;
+  sampler_.stop_sampling();
+  const int64_t now = monotonic_now();
+  drain();
+  pipeline_.end_sampling(now);
+}
+
+void Collector::start() {
+  slice_begin_ = time_since_boot() - boot_offset_;
+  next_tick_ = monotonic_now();
+  next_flush_ = next_tick_ + options_.flush_interval;
+  writer_.start();
+  drain_before_others();  // last, so that neither a command nor the writer inherits it
+}
+
+void Collector::drain() {
+  sampler_.drain(pipeline_);
+  if (pipeline_.is_in_gap()) {
+    replay_processes();
+    sampler_.drain(pipeline_);  // the samples taken before /proc was read
+    pipeline_.end_gap();
+  }
+  follower_.follow_detached();
+  for (const uint32_t pid : follower_.take_interrupted()) auditor_.charge_interruption(pid);
+  pipeline_.end_round();
+}
+
+// Ticks are frequent so that a program's file is opened while it still runs, and more so at first, for the
+// sake of short commands. On an idle machine they are most of the daemon's cost, so there they are rarer.
+void Collector::tick(int64_t now) {
+  constexpr int64_t kLongestTick = kSecond / 2;
+  const int64_t usual_interval = std::clamp(options_.flush_interval / 10, 10 * kMillisecond, kLongestTick);
+  if (tick_interval_ == usual_interval) {
+    for (const std::string& note : sampler_.follow_hotplug(pipeline_)) pipeline_.add_note(note);
+  }
+  const bool is_idle = pipeline_.busy_samples() - samples_at_tick_ < 3;
+  samples_at_tick_ = pipeline_.busy_samples();
+  next_tick_ = now + tick_interval_ * (is_idle && tick_interval_ == kLongestTick ? 2 : 1);
+  if (next_flush_ > now) next_tick_ = std::min(next_tick_, next_flush_);
+  tick_interval_ = std::min(tick_interval_ * 2, usual_interval);
+
+  const bool is_stalled = writer_.stalled_for() != 0 && writer_.outcome().failure.empty();
+  if (is_stalled && !has_reported_stall_) {
+    notify_(sformat("the storage of {} does not answer; sampling goes on in memory", store_.directory()));
+  }
+  has_reported_stall_ = is_stalled;
+}
+
+void Collector::add_counters(db::Slice& slice) {
+  std::vector<CounterValue> values(counters_->counters().size());
+  counters_->read(options_.read_point, values);
+  for (const CounterValue& value : values) {
+    slice.counters.push_back(value.state == CounterValue::State::kCounted ? value.count : db::kUnknownCount);
+    if (value.age != 0 && !std::exchange(has_noted_age_, true)) slice.notes.push_back(value.describe_age());
+  }
+}
+
+void Collector::end_runs(std::vector<PendingSlice>& slices) {
+  for (uint32_t i = 0; i < slices.size(); ++i) {
+    db::Slice& slice = slices[i].slice;
+    const db::Statistics so_far{.running_ns = sampler_.totals(i).running_ns,
+                                .taken = pipeline_.samples_taken(i)};
+    slice.ends_run = true;
+    slice.statistics.running_ns =
+        so_far.running_ns - std::min(so_far.running_ns, in_earlier_runs_[i].running_ns);
+    slice.statistics.taken = so_far.taken - in_earlier_runs_[i].taken;
+    in_earlier_runs_[i] = so_far;
+  }
+}
+
+void Collector::submit(Runs runs, std::function<void()> then) {
+  const db::TimeSpan time{slice_begin_, time_since_boot() - boot_offset_, wall_now()};
+  slice_begin_ = time.end;
+  next_flush_ = monotonic_now() + options_.flush_interval;
+  std::vector<PendingSlice> slices = pipeline_.take_slices(time);
+  if (counters_) add_counters(slices.front().slice);
+  if (runs == Runs::kEnd || state_ == State::kPausing) end_runs(slices);
+  if (state_ == State::kPaused) slices.clear();
+  if (state_ == State::kPausing) state_ = State::kPaused;
+  writer_.submit(std::move(slices), std::move(then));
+}
+
+void Collector::flush(Runs runs, std::function<void()> then) {
+  auditor_.read_if_due();
+  drain();
+  auditor_.apply();
+  submit(runs, std::move(then));
+}
+
+void Collector::work() {
+  drain();
+  const int64_t now = monotonic_now();
+  if (now >= next_tick_) tick(now);
+  if ((now >= next_flush_ || pipeline_.wants_flush()) && writer_.wait_until_idle(0)) flush(Runs::kGoOn);
+}
+
+RecordingOutcome Collector::finish(const std::function<void()>& on_stall) {
+  drain();
+  auditor_.read();
+  const int64_t now = monotonic_now();
+  sampler_.finish(pipeline_);
+  drain();
+  auditor_.apply();
+  auditor_.close();
+  pipeline_.end_sampling(now);
+  submit(Runs::kEnd, {});
+  writer_.end();
+  for (bool has_called = false; !writer_.wait_until_idle(kSecond);) {
+    if (writer_.stalled_for() != 0 && !std::exchange(has_called, true)) on_stall();
+  }
+  return writer_.outcome();
+}
+
+}  // namespace opaline

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "libcollect/auditor.h"
+#include "libcollect/collector_options.h"
+#include "libcollect/kernel/live_kernel.h"
+#include "libcollect/pipeline.h"
+#include "libcollect/slice_writer.h"
+
+namespace opaline {
+
+// One recording, from the kernel's rings to a session. Use from one thread, which must not be kept waiting.
+class Collector {
+ public:
+  // Opens the events and the session, or throws Error. Earlier profiles are untouched until `start`.
+  Collector(CollectorOptions options, Notify notify);
+
+  // Learns the processes that are running. With a command, call it before that starts.
+  void prepare();
+  void start_sampling();
+  // Until `start_sampling`. The next flush ends the runs.
+  void pause();
+  [[nodiscard]] bool is_paused() const { return state_ != State::kSampling; }
+  // From here on the session is the current one, and there is a second thread.
+  void start();
+
+  // Call `work` when this descriptor is readable, and at this time at the latest.
+  [[nodiscard]] int wake_fd() const { return sampler_.wake_fd(); }
+  [[nodiscard]] int64_t next_work_time() const { return next_tick_; }
+  void work();
+  // Of a command or --pid, the processes that have not ended.
+  std::vector<uint32_t> running_pids();
+  void add_note(const std::string& note) { pipeline_.add_note(note); }
+
+  enum class Runs : uint8_t { kGoOn, kEnd };
+  // Saves all the samples so far. Then `then` runs on the writer's thread, where it may use `store()`.
+  void flush(Runs runs, std::function<void()> then = {});
+  SliceWriter& writer() { return writer_; }
+  db::SessionStore& store() { return store_; }
+
+  // Stops sampling and saves the rest. `on_stall` is called once if storage does not answer.
+  RecordingOutcome finish(const std::function<void()>& on_stall);
+
+ private:
+  enum class State : uint8_t {
+    kSampling,
+    kPausing,  // the runs still need their last slice
+    kPaused,
+  };
+
+  [[nodiscard]] MemoryShares memory_shares() const;
+  [[nodiscard]] PipelineOptions pipeline_options() const;
+  std::optional<CounterSet> open_counters();
+  db::SessionStore& prepared_store();
+  [[nodiscard]] std::vector<db::Run> describe_runs() const;
+  void replay_processes();
+  [[nodiscard]] std::vector<uint32_t> target_pids() const;
+  void end_runs(std::vector<PendingSlice>& slices);
+  void submit(Runs runs, std::function<void()> then);
+  void drain();
+  void tick(int64_t now);
+  void add_counters(db::Slice& slice);
+
+  CollectorOptions options_;
+  Notify notify_;
+  db::Machine machine_;
+  LiveKernel kernel_;
+  Sampler sampler_;
+  std::optional<CounterSet> counters_;
+  Pipeline pipeline_;
+  Follower follower_{sampler_, pipeline_};
+  Auditor auditor_{sampler_, pipeline_, follower_};
+  db::SessionStore store_;
+  SliceWriter writer_;
+  int64_t slice_begin_ = 0;
+  int64_t next_flush_ = 0;
+  int64_t next_tick_ = 0;
+  int64_t tick_interval_ = 5 * kMillisecond;
+  uint64_t samples_at_tick_ = 0;
+  int64_t boot_offset_ = time_namespace_offset("boottime");
+  std::vector<db::Statistics> in_earlier_runs_;  // by event
+  State state_ = State::kSampling;
+  bool has_reported_stall_ = false;
+  bool has_noted_age_ = false;
+};
+
+}  // namespace opaline

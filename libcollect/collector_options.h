@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "libdb/session.h"
+#include "libevents/counting/counter_set.h"
+#include "libevents/sampling/sampler.h"
+#include "libimage/debug/finder.h"
+#include "libutil/clock.h"
+#include "libutil/options.h"
+
+namespace opaline {
+
+inline constexpr size_t kDeepestStack = 1024;
+
+struct CollectorOptions {
+  Target target;
+  std::string target_description;
+  SamplingRequest sampling;
+  std::vector<EventSpec> counters;
+  ReadPoint read_point = ReadPoint::kHardware;
+  size_t buffer_size = 0;
+  size_t max_memory = 96 << 20;
+  uint64_t max_size = 0;  // 0 for no limit
+  int64_t flush_interval = kSecond;
+  size_t deepest_stack = kDeepestStack;
+  std::vector<std::string> only_images;  // patterns; none for all
+  std::string session_directory = "oprofile_data";
+  db::SessionStore::Mode session_mode = db::SessionStore::Mode::kReplace;
+  db::Backend backend = db::Backend::kAutomatic;
+  bool separate_threads = false;
+  bool separate_cpus = false;
+  std::string vmlinux;
+  SearchPlaces places{.roots = {""}};
+};
+
+// Those that operf and the daemon share.
+std::vector<Option> tuning_options(CollectorOptions& options);
+
+// --read and --cpu-list, which ocount takes too.
+Option read_point_option(ReadPoint& point);
+Option cpu_list_option(const char* help, std::vector<int>& cpus);
+
+}  // namespace opaline

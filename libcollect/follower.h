@@ -1,0 +1,40 @@
+#pragma once
+
+#include <set>
+#include <vector>
+
+#include "libcollect/pipeline.h"
+
+namespace opaline {
+
+// Keeps the events of a command, or of --pid, on the processes that did not inherit them: children that were
+// there before, and programs from which the kernel took them. Use from the draining thread.
+class Follower {
+ public:
+  // Both must outlive this.
+  Follower(Sampler& sampler, Pipeline& pipeline) : sampler_(sampler), pipeline_(pipeline) {}
+
+  // Call once tracking has started.
+  void adopt_descendants();
+  // Call after each drain.
+  void follow_detached();
+
+  // The target's processes that have not ended, with those that cannot be sampled.
+  [[nodiscard]] std::vector<uint32_t> running_pids() const;
+  [[nodiscard]] bool is_followed(uint32_t pid) const { return !unfollowed_.contains(pid); }
+  // Processes that ran for a while without events, since the last call.
+  std::vector<uint32_t> take_interrupted() { return std::exchange(interrupted_, {}); }
+  [[nodiscard]] bool has_missed_any() const { return has_missed_any_; }
+
+ private:
+  void follow(uint32_t pid, std::string_view why_not_inherited);
+
+  Sampler& sampler_;
+  Pipeline& pipeline_;
+  std::set<uint32_t> unfollowed_;
+  std::set<std::string> explained_;  // names of programs
+  std::vector<uint32_t> interrupted_;
+  bool has_missed_any_ = false;
+};
+
+}  // namespace opaline

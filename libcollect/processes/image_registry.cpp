@@ -1,0 +1,166 @@
+#include "libcollect/processes/image_registry.h"
+
+#include <sys/auxv.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "libutil/text.h"
+
+namespace opaline {
+namespace {
+
+constexpr std::string_view kVdso = "[vdso]";
+constexpr uint64_t kIdleSlices = 3;
+
+bool is_anonymous(std::string_view path) {
+  constexpr auto kPrefixes = std::to_array<std::string_view>(
+      {"//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "[heap", "[stack", "[anon"});
+  return path.empty() ||
+         std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return path.starts_with(prefix); });
+}
+
+bool is_32_bit_address(uint64_t address) { return address >> 32 == 0; }
+
+}  // namespace
+
+ImageRegistry::ImageRegistry(SearchPlaces places, size_t table_budget, std::optional<PastRecording> past)
+    : finder_(std::move(places)), table_budget_(table_budget), past_(past) {}
+
+std::vector<FileRoute> ImageRegistry::routes_to(uint32_t pid, const Mapping& mapping) const {
+  if (!past_) return routes_through_process(pid, mapping);
+  const MappedFile& file = *mapping.file;
+  if (file.inode == 0 && file.build_id.empty()) return {};
+  std::vector<FileRoute> routes = {{file.path, false}};
+  // perf keeps a copy of each binary that it has seen.
+  if (const char* const home = std::getenv("HOME"); home != nullptr && is_build_id(file.build_id)) {
+    routes.push_back({sformat("{}/.debug/{}/elf", home, build_id_path(file.build_id)), false});
+  }
+  return routes;
+}
+
+std::shared_ptr<MappedFile> ImageRegistry::file_of(const MapRecord& map) {
+  constexpr std::string_view kDeleted = " (deleted)";
+  std::string_view path = map.path;
+  if (path.ends_with(kDeleted)) path.remove_suffix(kDeleted.size());
+  if (is_anonymous(path)) return nullptr;
+
+  // 32-bit programs have a vDSO of their own.
+  std::string key =
+      sformat("{} {} {} ", map.device, map.inode, path == kVdso && is_32_bit_address(map.start));
+  Entry& entry = files_[key.append(map.build_id).append(path)];
+  if (!entry.file)
+    entry.file = std::make_shared<MappedFile>(
+        MappedFile{std::string(path), to_hex(map.build_id), map.device, map.inode, {}});
+  entry.last_mapped = slice_number_;
+  return entry.file;
+}
+
+ImagePointer ImageRegistry::make_image(db::Image description, ElfFile::Pointer binary,
+                                       const std::string& process_root) {
+  if (!binary) return std::make_shared<CodeImage>(std::move(description));
+  description.identity = binary->identity();
+  description.names_hash = binary->names_hash();
+  description.segments = binary->code_segments();
+  ImageFiles files = finder_.find(description, std::move(binary), process_root).files;
+  return std::make_shared<CodeImage>(std::move(description), std::move(files));
+}
+
+ImagePointer ImageRegistry::open_special(uint32_t pid, const Mapping& mapping) {
+  const std::string& name = mapping.file->path;
+  if (name != kVdso) return make_image({db::ImageKind::kAnonymous, name, {}, {}}, nullptr, {});
+  // This process's copy is the same, and cannot have gone.
+  const uint64_t own = getauxval(AT_SYSINFO_EHDR);
+  const bool is_same = own != 0 && is_32_bit_address(own) == is_32_bit_address(mapping.start);
+  const auto size = static_cast<size_t>(std::min<uint64_t>(mapping.end - mapping.start, 1 << 20));
+  ElfFile::Pointer copy;
+  if (is_same || !past_)
+    copy = ElfFile::from_bytes(read_process_memory(is_same ? 0 : pid, is_same ? own : mapping.start, size),
+                               name);
+  if (copy && past_ && !past_->is_this_boot && copy->identity() != mapping.file->build_id) copy = nullptr;
+  return make_image({db::ImageKind::kVdso, name, mapping.file->build_id, {}}, std::move(copy), {});
+}
+
+ImagePointer ImageRegistry::open(uint32_t pid, const Mapping& mapping) {
+  MappedFile& file = *mapping.file;
+  const ElfFile* const known = file.image ? file.image->files.binary.get() : nullptr;
+  if (!file.path.starts_with('/'))
+    return known != nullptr ? file.image : file.image = open_special(pid, mapping);
+
+  const auto fits = [&](const ElfFile& binary, const FileRoute& route) {
+    // The kernel gives at most 20 bytes of a build-id.
+    return file.build_id.empty() ? is_file_of(binary.fd(), mapping, route)
+                                 : binary.identity().starts_with(file.build_id);
+  };
+  // Without an inode or a build-id to compare, another file may have taken the path since.
+  const bool is_usable = known != nullptr && known->is_unchanged();
+  const bool may_be_known =
+      is_usable && (file.inode != 0 || !file.build_id.empty()) && fits(*known, {{}, false});
+
+  const db::Image description{db::ImageKind::kFile, file.path, file.build_id, {}};
+  for (const FileRoute& route : routes_to(pid, mapping)) {
+    UniqueFd fd = open_regular_file(route.path);
+    if (!fd) continue;
+    if (may_be_known && (known->is_same_inode(fd.get()) || !is_file_of(fd.get(), mapping, route)))
+      return file.image;
+    ElfFile::Pointer binary = ElfFile::adopt(std::move(fd), file.path);
+    if (!binary || !fits(*binary, route)) continue;
+    if (is_usable && known->identity() == binary->identity() && known->names_hash() == binary->names_hash())
+      return file.image;
+    return file.image =
+               make_image(description, std::move(binary), past_ ? "" : sformat("/proc/{}/root", pid));
+  }
+  if (may_be_known) return file.image;
+  // A twin under --root or --image-path does as well.
+  if (ElfFile::Pointer twin = finder_.find(description).files.binary)
+    return file.image = make_image(description, std::move(twin), {});
+  return make_image(description, nullptr, {});
+}
+
+UnwindTables* ImageRegistry::unwind_tables_of(CodeImage& image) {
+  if (!image.unwind_tables && image.files.binary) {
+    // The rest is for the rules that are yet to come, which would otherwise evict a table at once.
+    image.unwind_tables = std::make_unique<UnwindTables>(image.files, table_budget_ / 4 * 3);
+    with_tables_.push_back(image.weak_from_this());
+  }
+  image.last_unwound = slice_number_;
+  return image.unwind_tables.get();
+}
+
+void ImageRegistry::enforce_budget() {
+  std::erase_if(with_tables_, [](const auto& weak) {
+    const ImagePointer image = weak.lock();
+    return !image || !image->unwind_tables;
+  });
+  std::vector<ImagePointer> images;
+  size_t memory = 0;
+  for (const auto& weak : with_tables_) {
+    if (ImagePointer image = weak.lock()) {
+      if (image->last_unwound + kIdleSlices < slice_number_) image->unwind_tables->unload();
+      memory += image->unwind_tables->memory();
+      images.push_back(std::move(image));
+    }
+  }
+  if (memory <= table_budget_) return;
+  std::ranges::sort(images, {}, &CodeImage::last_unwound);
+  // Tables go first, since the rules taken from them answer most questions.
+  for (const bool drop_rules : {false, true}) {
+    for (const ImagePointer& image : images) {
+      if (memory <= table_budget_) return;
+      memory -= image->unwind_tables->memory();
+      drop_rules ? image->unwind_tables.reset() : image->unwind_tables->unload();
+      if (!drop_rules) memory += image->unwind_tables->memory();
+    }
+  }
+}
+
+void ImageRegistry::end_slice() {
+  ++slice_number_;
+  for (auto& [key, entry] : files_) {
+    if (entry.file.use_count() > 1) entry.last_mapped = slice_number_;
+  }
+  std::erase_if(files_,
+                [&](const auto& item) { return item.second.last_mapped + kIdleSlices < slice_number_; });
+}
+
+}  // namespace opaline

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+
+#include "libcollect/processes/address_space.h"
+#include "libcollect/processes/proc_files.h"
+#include "libevents/kernel/records.h"
+#include "libimage/debug/finder.h"
+
+namespace opaline {
+
+// A recording that was made earlier, and maybe elsewhere: /proc knows nothing of its processes.
+struct PastRecording {
+  int64_t end = 0;  // by this machine's monotonic clock
+  bool is_this_boot = false;
+};
+
+// Opens the files behind mappings when a sample first needs them, and keeps them while they are in use.
+// Use from the draining thread.
+class ImageRegistry {
+ public:
+  // Unwind tables and rules stay within `table_budget` bytes.
+  ImageRegistry(SearchPlaces places, size_t table_budget, std::optional<PastRecording> past);
+
+  [[nodiscard]] std::vector<FileRoute> routes_to(uint32_t pid, const Mapping& mapping) const;
+
+  // Null for anonymous memory.
+  std::shared_ptr<MappedFile> file_of(const MapRecord& map);
+
+  // For a mapping that has a file.
+  CodeImage& image_of(uint32_t pid, Mapping& mapping) {
+    if (!mapping.image) mapping.image = open(pid, mapping);
+    return *mapping.image;
+  }
+
+  // Null if the image's file could not be read.
+  UnwindTables* unwind_tables_of(CodeImage& image);
+
+  void enforce_budget();
+  // Lets go of what has not been used lately, so that files can be deleted and disks unmounted.
+  void end_slice();
+
+ private:
+  struct Entry {
+    std::shared_ptr<MappedFile> file;
+    uint64_t last_mapped = 0;
+  };
+
+  ImagePointer open(uint32_t pid, const Mapping& mapping);
+  ImagePointer open_special(uint32_t pid, const Mapping& mapping);
+  ImagePointer make_image(db::Image description, ElfFile::Pointer binary, const std::string& process_root);
+
+  ImageFinder finder_;
+  size_t table_budget_;
+  std::optional<PastRecording> past_;
+  uint64_t slice_number_ = 0;
+  std::unordered_map<std::string, Entry> files_;
+  std::vector<std::weak_ptr<CodeImage>> with_tables_;
+};
+
+}  // namespace opaline

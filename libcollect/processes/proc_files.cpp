@@ -1,0 +1,205 @@
+#include "libcollect/processes/proc_files.h"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+#include <climits>
+#include <map>
+
+#include "libevents/kernel/machine.h"
+#include "libutil/clock.h"
+#include "libutil/text.h"
+
+namespace opaline {
+namespace {
+
+std::string proc_path(uint32_t pid, std::string_view entry) {
+  return pid == 0 ? sformat("/proc/self/{}", entry) : sformat("/proc/{}/{}", pid, entry);
+}
+
+uint64_t hex(std::string_view text) { return parse_number<uint64_t>(text, 16).value_or(0); }
+
+// "start-end perms offset major:minor inode path"
+MapRecord parse_mapping(std::string_view line) {
+  MapRecord map{.start = hex(take_field(line, '-'))};
+  map.size = hex(take_word(line)) - map.start;
+  take_word(line);
+  map.offset = hex(take_word(line));
+  std::string_view device = take_word(line);
+  const auto major = static_cast<unsigned>(hex(take_field(device, ':')));
+  map.device = makedev(major, static_cast<unsigned>(hex(device)));
+  map.inode = parse_number<uint64_t>(take_word(line)).value_or(0);
+  map.path = line.substr(std::min(line.find_first_not_of(' '), line.size()));
+  return map;
+}
+
+std::optional<TaskStatus> read_status(const std::string& path) {
+  constexpr int64_t kExitingFlag = 4;  // PF_EXITING
+  const auto content = read_file(path);
+  if (!content || content->empty()) return std::nullopt;
+  std::string_view rest = std::string_view(*content).substr(content->rfind(')') + 1);
+  const std::string_view state = take_word(rest);
+  std::array<int64_t, 23> field{};  // numbered as in proc(5)
+  for (size_t i = 4; i < field.size(); ++i) field[i] = parse_number<int64_t>(take_word(rest)).value_or(0);
+  return TaskStatus{.state = state.empty() ? '?' : state.front(),
+                    .parent = static_cast<uint32_t>(field[4]),
+                    .is_exiting = (field[9] & kExitingFlag) != 0,
+                    .threads = static_cast<uint64_t>(field[20]),
+                    .cpu_time = (field[14] + field[15]) * clock_tick(),
+                    .children_cpu_time = (field[16] + field[17]) * clock_tick(),
+                    .started = field[22] * clock_tick()};
+}
+
+// On btrfs and overlayfs, `stat` gives other numbers than the kernel reports for a mapping.
+bool maps_as(int fd, const MappedFile& file) {
+  const SharedMapping trial(fd, 0, page_size(), PROT_NONE);
+  bool matches = false;
+  for_each_line(open_regular_file(proc_path(0, "maps")).get(), [&](std::string_view line) {
+    const MapRecord map = parse_mapping(line);
+    if (map.start == reinterpret_cast<uintptr_t>(trial.bytes().data()))
+      matches = map.device == file.device && map.inode == file.inode;
+    return !matches;
+  });
+  return matches;
+}
+
+}  // namespace
+
+void replay_process(uint32_t pid, RecordSink& sink) {
+  const std::string name = thread_name(pid, pid);
+  if (name.empty()) return;
+  std::vector<std::string> lines;
+  for_each_line(open_regular_file(proc_path(pid, "maps")).get(), [&](std::string_view line) {
+    if (const size_t space = line.find(' '); space + 3 < line.size() && line[space + 3] == 'x')
+      lines.emplace_back(line);
+    return true;
+  });
+  std::string program(PATH_MAX, '\0');
+  program.resize(lines.empty() ? 0
+                               : static_cast<size_t>(std::max<ssize_t>(
+                                     0, readlink(proc_path(pid, "exe").c_str(), program.data(), PATH_MAX))));
+  std::stable_partition(lines.begin(), lines.end(),
+                        [&](const std::string& line) { return parse_mapping(line).path == program; });
+
+  Record record{
+      .pid = pid, .tid = pid, .time = monotonic_now(), .body = NameRecord{name, NameRecord::Cause::kFound}};
+  sink.accept(record);
+  for (const std::string& line : lines) {
+    record.body = parse_mapping(line);
+    sink.accept(record);
+  }
+}
+
+std::string thread_name(uint32_t pid, uint32_t tid) {
+  std::string name = read_file(proc_path(pid, sformat("task/{}/comm", tid))).value_or("");
+  if (!name.empty()) name.pop_back();
+  return name;
+}
+
+std::optional<TaskStatus> process_status(uint32_t pid) { return read_status(proc_path(pid, "stat")); }
+
+std::optional<TaskStatus> thread_status(uint32_t pid, uint32_t tid) {
+  return read_status(proc_path(pid, sformat("task/{}/stat", tid)));
+}
+
+int64_t clock_tick() { return kSecond / sysconf(_SC_CLK_TCK); }
+
+bool is_running(uint32_t pid) {
+  const auto status = process_status(pid);
+  return status && !status->has_ended();
+}
+
+std::optional<int64_t> cpu_time_of_process(uint32_t pid) {
+  clockid_t clock = 0;
+  timespec time{};
+  if (clock_getcpuclockid(static_cast<pid_t>(pid), &clock) != 0 || clock_gettime(clock, &time) != 0)
+    return std::nullopt;
+  return to_nanoseconds(time);
+}
+
+std::vector<uint32_t> threads_of(uint32_t pid) {
+  const std::vector<pid_t> tasks = list_tasks(proc_path(pid, "task"));
+  return {tasks.begin(), tasks.end()};
+}
+
+std::vector<uint32_t> descendants_of(const std::vector<pid_t>& pids) {
+  std::multimap<uint32_t, uint32_t> children;
+  for (const pid_t pid : list_tasks("/proc")) {
+    const auto status = process_status(static_cast<uint32_t>(pid));
+    if (status && std::ranges::count(pids, pid) == 0) children.emplace(status->parent, pid);
+  }
+  std::vector<uint32_t> family(pids.begin(), pids.end());
+  for (size_t i = 0; i < family.size(); ++i) {
+    const auto [first, last] = children.equal_range(family[i]);
+    for (auto child = first; child != last; ++child) family.push_back(child->second);
+    children.erase(first, last);
+  }
+  return {family.begin() + static_cast<ptrdiff_t>(pids.size()), family.end()};
+}
+
+std::optional<SwitchCount> switch_count_of(uint32_t pid, uint32_t tid) {
+  const std::string content = read_file(proc_path(pid, sformat("task/{}/status", tid))).value_or("");
+  TaskStatus status;
+  SwitchCount count;
+  for (std::string_view rest = content; !rest.empty();) {
+    std::string_view line = take_field(rest, '\n');
+    const std::string_view key = take_word(line);
+    const std::string_view value = take_word(line);
+    if (key == "State:" && !value.empty()) status.state = value.front();
+    if (key.ends_with("_ctxt_switches:")) count.switches += parse_number<uint64_t>(value).value_or(0);
+  }
+  if (status.state == 0 || status.has_ended()) return std::nullopt;
+  count.is_blocked = status.is_blocked();
+  return count;
+}
+
+std::optional<int64_t> process_start_time(uint32_t pid) {
+  const auto status = process_status(pid);
+  if (!status) return std::nullopt;
+  return status->started + wall_now() - time_since_boot();
+}
+
+bool is_in_pid_namespace() {
+  constexpr ino_t kFirstNamespace = 0xeffffffc;  // PROC_PID_INIT_INO
+  struct stat status {};
+  return stat("/proc/self/ns/pid", &status) == 0 && status.st_ino != kFirstNamespace;
+}
+
+std::vector<FileRoute> routes_through_process(uint32_t pid, const Mapping& mapping) {
+  const MappedFile& file = *mapping.file;
+  std::vector<FileRoute> routes;
+  // With nothing to check them against, these could lead to the process's next program.
+  if (file.inode != 0 || !file.build_id.empty()) {
+    routes.push_back({proc_path(pid, sformat("map_files/{:x}-{:x}", mapping.start, mapping.end)), true});
+  }
+  routes.push_back({proc_path(pid, "root" + file.path), false});
+  routes.push_back({file.path, false});
+  if (file.inode != 0 || !file.build_id.empty()) routes.push_back({proc_path(pid, "exe"), true});
+  return routes;
+}
+
+bool is_inode_of(int fd, const MappedFile& file) {
+  struct stat status {};
+  return file.inode == 0 ||
+         (fstat(fd, &status) == 0 && status.st_ino == file.inode && status.st_dev == file.device) ||
+         maps_as(fd, file);
+}
+
+bool is_file_of(int fd, const Mapping& mapping, const FileRoute& route) {
+  struct stat status {};
+  if (!is_inode_of(fd, *mapping.file) || fstat(fd, &status) != 0) return false;
+  // A time in the future comes from another clock, as on a board that boots in 1970.
+  const int64_t changed =
+      to_nanoseconds(route.is_mapped_file || status.st_nlink == 0 ? status.st_mtim : status.st_ctim);
+  return changed <= to_wall_time(mapping.time) || changed > wall_now();
+}
+
+std::string read_process_memory(uint32_t pid, uint64_t address, size_t size) {
+  std::string bytes(size, '\0');
+  bytes.resize(read_at(open_regular_file(proc_path(pid, "mem")).get(), address, bytes));
+  return bytes;
+}
+
+}  // namespace opaline

@@ -1,0 +1,165 @@
+#include "libcollect/processes/process_table.h"
+
+#include "libutil/clock.h"
+#include "libutil/text.h"
+
+namespace opaline {
+
+std::shared_ptr<Process> ProcessTable::find_process(uint32_t pid) const {
+  const auto found = processes_.find(pid);
+  return found == processes_.end() ? nullptr : found->second.lock();
+}
+
+bool ProcessTable::has_process(uint32_t pid) const { return find_process(pid) != nullptr; }
+
+std::shared_ptr<Process> ProcessTable::begin_process(uint32_t pid, Process process) {
+  process.pid = pid;
+  auto shared = std::make_shared<Process>(std::move(process));
+  processes_[pid] = shared;
+  return shared;
+}
+
+Task* ProcessTable::find(uint32_t pid, uint32_t tid) {
+  const auto found = tasks_.find(tid);
+  if (found == tasks_.end() || found->second.process->pid != pid) return nullptr;
+  found->second.was_seen = true;
+  return &found->second;
+}
+
+Task& ProcessTable::place(uint32_t tid, std::shared_ptr<Process> process, std::string name) {
+  Task& task = tasks_[tid];
+  task.tid = tid;
+  task.name = name.empty() ? process->name : std::move(name);
+  task.process = std::move(process);
+  task.version = ++last_version_;
+  task.has_ended = false;
+  task.exit_number = 0;
+  task.was_seen = true;
+  if (!common_) common_ = task.describe();
+  if (common_->pid != task.process->pid) common_->pid = 0;
+  if (common_->tid != tid) common_->tid = 0;
+  if (common_->tid == tid) common_->name = task.name;
+  if (common_->pid == tid || common_->process.empty()) common_->process = task.process->name;
+  return task;
+}
+
+Task& ProcessTable::add(uint32_t pid, uint32_t tid, std::string name) {
+  auto process = find_process(pid);
+  if (!process) process = begin_process(pid, {.name = name.empty() ? std::string(db::kUnknownImage) : name});
+  return place(tid, std::move(process), std::move(name));
+}
+
+void ProcessTable::move_to_cgroup(Task& task, uint64_t id, std::string path) {
+  task.cgroup_id = id;
+  if (path == task.cgroup) return;
+  task.cgroup = std::move(path);
+  task.version = ++last_version_;
+}
+
+void ProcessTable::on_fork(const Record& record, const ForkRecord& fork) {
+  const Task* const parent_task = find(fork.parent_pid, fork.parent_tid);
+  const std::string name = parent_task == nullptr ? "" : parent_task->name;
+  auto process = find_process(fork.parent_pid);
+  tasks_.erase(record.tid);  // the number may have been used before
+  if (record.pid != fork.parent_pid) {
+    processes_.erase(record.pid);
+    if (!process) return;
+    process = begin_process(record.pid, {.name = name.empty() ? process->name : name,
+                                         .application = process->application,
+                                         .started = record.time,
+                                         .space = process->space});
+  }
+  if (process) place(record.tid, std::move(process), name);
+}
+
+void ProcessTable::on_name(const Record& record, const NameRecord& name) {
+  using Cause = NameRecord::Cause;
+  auto process = find_process(record.pid);
+  if (name.cause == Cause::kFound && process) {
+    // Its other threads keep pointing at it.
+    process->space = {};
+    process->application.clear();
+    for (auto& [tid, task] : tasks_) {
+      if (task.process == process) task.version = ++last_version_;
+    }
+  } else if (name.cause == Cause::kExec || name.cause == Cause::kFound || !process) {
+    process = begin_process(record.pid, {.name = std::string(name.name), .started = record.time});
+  }
+  if (record.pid == record.tid) {
+    process->name = name.name;
+    if (name.cause == Cause::kEither) process->renamed_at = record.time;
+  }
+  place(record.tid, std::move(process), std::string(name.name));
+}
+
+void ProcessTable::on_exit(Task& task) {
+  // Between two sweeps, any number may end.
+  constexpr uint64_t kLingering = 1024;
+  task.has_ended = true;
+  task.exit_number = ++exits_;
+  if (exits_ % kLingering != 0) return;
+  std::erase_if(tasks_, [&](const auto& entry) {
+    return entry.second.has_exited() && entry.second.exit_number + kLingering <= exits_;
+  });
+  forget_ended_processes();
+}
+
+Task* ProcessTable::on_map(const Record& record, Mapping mapping) {
+  constexpr int64_t kLongestExec = 100 * kMillisecond;
+  Task* task = find(record.pid, record.tid);
+  if (task == nullptr) task = &add(record.pid, record.tid, {});
+  const std::string path = mapping.file ? mapping.file->path : "";
+  if (const int64_t renamed_at = std::exchange(task->process->renamed_at, -1);
+      renamed_at >= 0 && record.time - renamed_at < kLongestExec && path.starts_with('/') &&
+      base_name(path).find(".so") == std::string_view::npos) {
+    task->process = begin_process(
+        record.pid, {.name = task->process->name, .started = renamed_at, .space = task->process->space});
+  }
+  Process& process = *task->process;
+  process.space.map(std::move(mapping));
+  // The kernel maps the program before its interpreter.
+  if (!process.application.empty() || !path.starts_with('/')) return nullptr;
+  process.application = path;
+  common_application_ = common_application_.value_or(path) == path ? path : "";
+  return task;
+}
+
+std::vector<uint32_t> ProcessTable::pids() const {
+  std::vector<uint32_t> pids;
+  for (const auto& [pid, process] : processes_) pids.push_back(pid);
+  return pids;
+}
+
+std::vector<uint32_t> ProcessTable::live_pids() const {
+  HashSet<uint32_t> pids;
+  for (const auto& [tid, task] : tasks_) {
+    if (!task.has_exited() && is_real_task(task.process->pid)) pids.insert(task.process->pid);
+  }
+  return {pids.begin(), pids.end()};
+}
+
+db::Thread ProcessTable::everyone(std::string_view stand_in) const {
+  db::Thread thread = common_.value_or(db::Thread());
+  thread.application = common_application_.value_or("");
+  if (thread.application.empty()) thread.process = thread.application = stand_in;
+  if (thread.tid == 0 || thread.application == stand_in) thread.name = stand_in;
+  return thread;
+}
+
+void ProcessTable::doubt_all() {
+  for (auto& [tid, task] : tasks_) task.has_ended = true;
+}
+
+void ProcessTable::sweep() {
+  std::erase_if(tasks_, [](const auto& entry) { return entry.second.has_ended && !entry.second.was_seen; });
+  for (auto& [tid, task] : tasks_) task.was_seen = false;
+  forget_ended_processes();
+}
+
+void ProcessTable::forget_ended_processes() {
+  for (auto entry = processes_.begin(); entry != processes_.end();) {
+    entry = entry->second.expired() ? processes_.erase(entry) : std::next(entry);
+  }
+}
+
+}  // namespace opaline

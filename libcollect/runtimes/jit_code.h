@@ -1,0 +1,68 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+
+#include "libcollect/code_image.h"
+#include "libcollect/runtimes/jit_files.h"
+
+namespace opaline {
+
+// One process's code in anonymous memory. Use from the draining thread.
+//
+// An address can hold several functions in turn, and their descriptions can arrive long after the samples.
+// So a frame's offset is a site: an address, with a number above it that changes when the function does.
+// Each site is named on its own, and a late description can name it, rename it or withdraw its name.
+class JitCode {
+ public:
+  // The functions and sites take about `memory_limit` bytes at most.
+  JitCode(uint32_t pid, std::optional<PerfMapFile> map, size_t memory_limit);
+
+  [[nodiscard]] CodeImage& image() const { return *image_; }
+  void use_dump(UniqueFd fd) {
+    if (!dump_) dump_.emplace(std::move(fd));
+    round_ = 0;
+  }
+
+  // Reads what the process has written since. Does nothing if `round` is that of the last call, and not 0.
+  void read_files(uint64_t round);
+  void add(JitFunction function, uint64_t origin = 0);
+
+  // Times must not go back.
+  uint64_t site_at(uint64_t address, int64_t time);
+
+  // The names of the sites that were used or changed since the last call, given all known up to `now`.
+  std::vector<NamedRange> take_names(int64_t now);
+
+ private:
+  struct Site {
+    uint64_t offset = 0;
+    int64_t first_sample = 0;
+    int64_t last_sample = 0;
+    bool is_open = false;
+    uint32_t listed_in = 0;  // the last slice whose `names_` had it
+  };
+
+  void apply_until(int64_t time);
+  void apply(JitFunction function);
+  void forget_idle_sites();
+  [[nodiscard]] const JitFunction* function_in(uint64_t start, uint64_t end) const;
+
+  ImagePointer image_;
+  std::optional<PerfMapFile> map_;
+  std::optional<JitDumpFile> dump_;
+  size_t memory_limit_;
+  size_t memory_ = 0;
+  uint64_t round_ = 0;
+  uint32_t slice_ = 1;
+  uint64_t first_version_ = 0;  // of a new site: above those of all that were forgotten
+  int64_t previous_read_ = 0;
+  int64_t this_read_ = 0;
+  std::deque<std::pair<JitFunction, uint64_t>> waiting_;  // for their time, each with its origin
+  std::map<uint64_t, JitFunction> functions_;             // disjoint, by start
+  std::map<uint64_t, Site> sites_;                        // the latest at each address
+  std::map<uint64_t, std::string> names_;                 // by offset
+};
+
+}  // namespace opaline

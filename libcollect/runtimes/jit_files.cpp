@@ -1,0 +1,98 @@
+#include "libcollect/runtimes/jit_files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "libcollect/processes/proc_files.h"
+#include "libevents/kernel/machine.h"
+#include "libutil/bytes.h"
+#include "libutil/clock.h"
+#include "libutil/text.h"
+
+namespace opaline {
+
+PerfMapFile::PerfMapFile(uint32_t pid, int64_t earliest, int64_t latest)
+    : path_(sformat("/tmp/perf-{}.map", pid)), owner_(geteuid()), earliest_(earliest), latest_(latest) {}
+
+PerfMapFile PerfMapFile::of_process(uint32_t pid, int64_t started) {
+  PerfMapFile file(pid, process_start_time(pid).value_or(started), INT64_MAX);
+  const auto last_number = [&](std::string_view key) {
+    const std::string field = read_field(sformat("/proc/{}/status", pid), key);
+    return parse_number<uint32_t>(std::string_view(field).substr(field.find_last_of(" \t") + 1));
+  };
+  file.owner_ = last_number("Uid").value_or(file.owner_);
+  file.directory_ =
+      UniqueFd(open(sformat("/proc/{}/root/tmp", pid).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  // In a container the process knows itself by another number.
+  if (file.directory_)
+    file.path_ =
+        sformat("/proc/self/fd/{}/perf-{}.map", file.directory_.get(), last_number("NSpid").value_or(pid));
+  return file;
+}
+
+void PerfMapFile::read_new(const JitVisit& visit) {
+  constexpr int64_t kClockGrain = 20 * kMillisecond;
+  const UniqueFd fd = open_regular_file(path_, O_NOFOLLOW);
+  struct stat status {};
+  if (!fd || fstat(fd.get(), &status) != 0) return;
+  const auto size = static_cast<uint64_t>(status.st_size);
+  // Anyone can put a file there, and an earlier process with this number may have left one.
+  if ((status.st_uid != owner_ && status.st_uid != 0) || status.st_nlink != 1 || size > kLargestPerfMap ||
+      to_nanoseconds(status.st_ctim) + kClockGrain < earliest_ || to_nanoseconds(status.st_ctim) > latest_) {
+    return;
+  }
+  if (std::exchange(inode_, status.st_ino) != status.st_ino || size < size_) position_ = size_ = 0;
+  if (std::exchange(size_, size) == size || lseek(fd.get(), static_cast<off_t>(position_), SEEK_SET) < 0)
+    return;
+  uint64_t left = size - std::min(size, position_);
+  position_ += for_each_line(fd.get(), [&](std::string_view line) {
+    left -= std::min<uint64_t>(left, line.size() + 1);
+    const auto start = parse_number<uint64_t>(take_word(line), 16);
+    const auto length = parse_number<uint64_t>(take_word(line), 16);
+    const std::string_view name = trim(line);
+    if (start && length && !name.empty())
+      visit({*start, *length, 0, std::string(name.substr(0, kLongestJitName))});
+    return left > 0;
+  });
+}
+
+bool JitDumpFile::read_header() {
+  constexpr uint32_t kMagic = 0x4a695444;
+  std::string bytes(40, '\0');
+  if (read_at(fd_.get(), 0, bytes) != bytes.size()) return false;
+  ByteCursor header(bytes);
+  if (header.u32() != kMagic) return false;
+  header.u32();  // version
+  position_ = std::max<uint64_t>(header.u32(), bytes.size());
+  header.take(20);
+  has_monotonic_times_ = (header.u64() & 1) == 0;  // else they are the CPU's own counter
+  return true;
+}
+
+void JitDumpFile::read_new(const std::function<void(JitFunction, uint64_t origin)>& visit) {
+  constexpr uint32_t kLoad = 0;
+  constexpr uint32_t kMove = 1;
+  constexpr size_t kRecordHeader = 16;
+  constexpr int kMostRecordsAtOnce = 1 << 18;
+  struct stat status {};
+  if ((position_ == 0 && !read_header()) || fstat(fd_.get(), &status) != 0) return;
+  std::string buffer(64 + kLongestJitName, '\0');
+  for (int i = 0; i < kMostRecordsAtOnce; ++i) {
+    ByteCursor record({buffer.data(), read_at(fd_.get(), position_, buffer)});
+    const uint32_t kind = record.u32();
+    const uint32_t size = record.u32();
+    const auto time = record.next<int64_t>();
+    if (record.overran() || size < kRecordHeader || position_ + size > static_cast<uint64_t>(status.st_size))
+      return;
+    position_ += size;
+    record = ByteCursor(record.rest().substr(0, size - kRecordHeader));
+    record.take(16);  // process, thread and virtual address
+    const uint64_t origin = kind == kMove ? record.u64() : 0;
+    JitFunction function{record.u64(), record.u64(), has_monotonic_times_ ? time : 0, {}};
+    record.u64();  // index
+    if (kind == kLoad) function.name = record.c_string();
+    if ((kind == kLoad || kind == kMove) && !record.overran()) visit(std::move(function), origin);
+  }
+}
+
+}  // namespace opaline

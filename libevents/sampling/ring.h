@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "libevents/kernel/abi.h"
+#include "libutil/file.h"
+
+namespace opaline {
+
+// The reading side of one of the kernel's ring buffers. Positions count bytes from the start of recording.
+class Ring {
+ public:
+  Ring() = default;
+  // `size` is a power of two, and at least a page. Empty, with `errno` set, on failure.
+  Ring(int fd, size_t size);
+
+  explicit operator bool() const { return static_cast<bool>(mapping_); }
+  [[nodiscard]] size_t size() const { return data_.size(); }
+
+  // Where the kernel will write next.
+  [[nodiscard]] uint64_t head() const;
+  [[nodiscard]] uint64_t tail() const { return tail_; }
+
+  // The oldest record, which must be there. It lasts until `pop`.
+  std::string_view front();
+  // Gives its space back to the kernel.
+  void pop();
+
+ private:
+  [[nodiscard]] perf_event_mmap_page& control() const;
+
+  SharedMapping mapping_;
+  std::string_view data_;
+  uint64_t tail_ = 0;
+  size_t front_size_ = 0;
+  std::string joined_;  // a record that wraps around
+};
+
+}  // namespace opaline

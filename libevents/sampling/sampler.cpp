@@ -1,0 +1,370 @@
+#include "libevents/sampling/sampler.h"
+
+#include <fcntl.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "libutil/clock.h"
+#include "libutil/text.h"
+
+namespace opaline {
+namespace {
+
+using Role = Stream::Role;
+
+std::string find_cgroup(const std::string& name) {
+  if (name.empty()) return {};
+  for (const std::string& path : {sformat("{}/{}", cgroup_root(), name), name}) {
+    if (access((path + "/cgroup.procs").c_str(), F_OK) == 0) return path;
+  }
+  throw Error("cannot profile the cgroup " + name, "there is no such cgroup",
+              "give its path as in /proc/PID/cgroup, or its directory");
+}
+
+UniqueFd open_cgroup(const std::string& directory) {
+  if (directory.empty()) return UniqueFd();
+  UniqueFd fd(open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!fd) throw file_error("cannot open the cgroup " + directory, errno);
+  return fd;
+}
+
+}  // namespace
+
+Sampler::Sampler(Target target, const SamplingRequest& request, size_t buffer_size, size_t buffer_budget,
+                 Notify notify)
+    : target_(std::move(target)),
+      notify_(std::move(notify)),
+      cgroup_directory_(find_cgroup(target_.cgroup)),
+      cgroup_(open_cgroup(cgroup_directory_)),
+      plan_(plan_sampling(request, trial_scopes(), target_.kind != Target::Kind::kCommand, notify_)),
+      epoll_(epoll_create1(EPOLL_CLOEXEC)) {
+  for (const int cpu : target_.kind == Target::Kind::kSystem ? online_cpus() : present_cpus()) {
+    std::ranges::move(streams_for(cpu), std::back_inserter(streams_));
+  }
+  if (target_.kind == Target::Kind::kProcesses) {
+    for (const pid_t pid : target_.pids) {
+      if (!attach_threads(pid))
+        throw Error(sformat("cannot profile process {}", pid), "there is no such process",
+                    "check the number with ps");
+      move_to_end(streams_, open_tallies(pid));
+    }
+  } else {
+    for (const auto& stream : streams_) add_to(*stream, target_.kind == Target::Kind::kSystem ? -1 : 0);
+    if (target_.kind == Target::Kind::kCommand) move_to_end(streams_, open_tallies(0));
+  }
+  std::erase_if(streams_, [](const auto& stream) { return stream->fds().empty(); });
+  choose_ring_size(buffer_size, buffer_budget);
+  map_rings();
+}
+
+bool Sampler::is_sampled(int cpu) const {
+  return target_.cpus.empty() || std::ranges::binary_search(target_.cpus, cpu);
+}
+
+bool Sampler::is_sampled(const PlannedEvent& event, int cpu) const {
+  return is_sampled(cpu) && (event.cpus.empty() || std::ranges::binary_search(event.cpus, cpu));
+}
+
+std::vector<EventScope> Sampler::trial_scopes() const {
+  std::vector<int> cpus = online_cpus();
+  if (cpus.empty()) throw Error("cannot profile", "/proc is not mounted", "run 'mount -t proc proc /proc'");
+  if (std::ranges::any_of(cpus, [&](int cpu) { return is_sampled(cpu); }))
+    std::erase_if(cpus, [&](int cpu) { return !is_sampled(cpu); });
+  std::vector<EventScope> scopes;
+  scopes.reserve(cpus.size());
+  for (const int cpu : cpus) scopes.push_back({target_.kind == Target::Kind::kSystem ? -1 : 0, cpu});
+  return scopes;
+}
+
+std::vector<EventScope> Sampler::counting_scopes() const {
+  if (target_.kind == Target::Kind::kCommand) return {EventScope()};
+  std::vector<EventScope> scopes = target_.pids.empty() ? trial_scopes() : scopes_of_processes(target_.pids);
+  for (EventScope& scope : scopes) scope.cgroup_fd = cgroup_.get();
+  return scopes;
+}
+
+perf_event_attr Sampler::for_target(perf_event_attr attr, bool from_exec) const {
+  attr.inherit = target_.kind != Target::Kind::kSystem;
+  attr.enable_on_exec = target_.kind == Target::Kind::kCommand && from_exec;
+  if (attr.inherit != 0) attr.sample_type |= PERF_SAMPLE_ID;
+  return attr;
+}
+
+std::unique_ptr<Stream> Sampler::make_stream(Role role, uint32_t event, int cpu,
+                                             const perf_event_attr& attr) const {
+  const bool from_exec = role == Role::kTracking || target_.samples_from_exec;
+  // Without a choice of clocks, times serve only to order records.
+  const int64_t offset = plan_.level >= KernelLevel::kClockChoice ? clock_offset_ : 0;
+  return std::make_unique<Stream>(role, event, cpu, for_target(attr, from_exec), offset);
+}
+
+Sampler::Streams Sampler::streams_for(int cpu) const {
+  Streams streams;
+  perf_event_attr tracking = tracking_attr(plan_.level);
+  tracking.cgroup = plan_.has_cgroups;
+  streams.push_back(make_stream(Role::kTracking, 0, cpu, tracking));
+  for (uint32_t i = 0; i < plan_.events.size(); ++i) {
+    const PlannedEvent& event = plan_.events[i];
+    // A wait that began on a sampled CPU can end on any.
+    if (event.switches) streams.push_back(make_stream(Role::kSwitches, i, cpu, *event.switches));
+    if (!is_sampled(event, cpu)) continue;
+    streams.push_back(make_stream(Role::kSamples, i, cpu, event.attr));
+    if (event.clock) streams.push_back(make_stream(Role::kSamples, i, cpu, *event.clock));
+  }
+  return streams;
+}
+
+EventScope Sampler::scope_for(const Stream& stream, pid_t task) const {
+  return {.task = task, .cgroup_fd = stream.role() == Role::kTracking ? -1 : cgroup_.get()};
+}
+
+bool Sampler::add_to(Stream& stream, pid_t task) const {
+  const EventScope scope = scope_for(stream, task);
+  if (stream.add(scope)) return true;
+  const int code = errno;
+  if (code == ESRCH || (code == ENODEV && !std::ranges::binary_search(online_cpus(), stream.cpu())))
+    return false;
+  if (scope.cgroup_fd >= 0 && (code == ENOENT || code == EINVAL))
+    throw explain_open_failure(EBADF, {}, scope);
+  throw explain_open_failure(code, plan_.events[stream.event()].description.name, scope);
+}
+
+// An inherited event starts a fresh period in each task, so without tallies short tasks could not be told
+// apart. Each thread would need rings of its own, so only a few main threads and their offspring have them.
+Sampler::Streams Sampler::open_tallies(pid_t task) {
+  constexpr size_t kMostTallied = 16;
+  if (tallied_processes_ == kMostTallied) return {};
+  ++tallied_processes_;
+  // To save time the kernel swaps the events of a task and its child, and then mixes up their counts, since
+  // it pairs them by their order. One event that is not inherited stops that.
+  if (std::ranges::any_of(plan_.events, &PlannedEvent::has_tallies))
+    swap_blockers_.push_back(open_perf_event(tracking_attr(KernelLevel::kBase), {.task = task}));
+  Streams tallies;
+  for (const int cpu : present_cpus()) {
+    for (uint32_t i = 0; i < plan_.events.size(); ++i) {
+      if (!plan_.events[i].has_tallies || !is_sampled(plan_.events[i], cpu)) continue;
+      auto stream = make_stream(Role::kTallies, i, cpu, tally_attr(plan_.events[i].attr));
+      if (add_to(*stream, task)) tallies.push_back(std::move(stream));
+    }
+  }
+  return tallies;
+}
+
+// Lists the threads again and again, since one that is not attached yet can start others.
+bool Sampler::attach_threads(pid_t pid) {
+  constexpr size_t kMostRounds = 8;
+  HashSet<pid_t> attached;
+  bool found = false;
+  for (size_t round = 0, before = SIZE_MAX; round < kMostRounds && before != attached.size(); ++round) {
+    before = attached.size();
+    for (const pid_t task : list_tasks(sformat("/proc/{}/task", pid))) {
+      if (attached.contains(task)) continue;
+      attached.insert(task);
+      for (const auto& stream : streams_) {
+        if (stream->role() != Role::kTallies) found |= add_to(*stream, task);
+      }
+    }
+  }
+  return found;
+}
+
+void Sampler::require_descriptors(pid_t pid) const {
+  constexpr size_t kForBinariesAndSession = 256;
+  size_t needed = kForBinariesAndSession + swap_blockers_.size();
+  const size_t threads = list_tasks(sformat("/proc/{}/task", pid)).size();
+  for (const auto& stream : streams_)
+    needed += stream->fds().size() + (stream->role() == Role::kTallies ? 0 : threads);
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  if (needed > limit.rlim_cur) throw explain_open_failure(EMFILE, {}, {.task = pid});
+}
+
+bool Sampler::follow(pid_t pid) {
+  require_descriptors(pid);
+  Streams tallies;
+  try {
+    if (!attach_threads(pid)) return false;
+    tallies = open_tallies(pid);
+  } catch (const Error&) {
+    for (const auto& stream : streams_) stream->drop_unconnected();
+    throw;
+  }
+  for (const auto& stream : streams_) stream->connect();
+  for (auto& stream : tallies) {
+    if (!try_map(*stream)) continue;  // the totals still cover its tasks
+    connect(*stream);
+    stream->set_enabled(is_sampling_);
+    streams_.push_back(std::move(stream));
+  }
+  return true;
+}
+
+void Sampler::choose_ring_size(size_t buffer_size, size_t buffer_budget) {
+  uint64_t sample_size = 0;
+  uint64_t rate = 0;
+  for (const PlannedEvent& planned : plan_.events) {
+    const perf_event_attr& attr = planned.attr;
+    const db::Event& event = planned.description;
+    const uint64_t chain_size = plan_.stacks != db::StackMode::kFlat              ? 200
+                                : (attr.sample_type & PERF_SAMPLE_CALLCHAIN) != 0 ? 60
+                                                                                  : 0;
+    sample_size = 40 + chain_size + uint64_t{attr.sample_stack_user};
+    rate = std::max(rate, attr.sample_period == 1    ? 30'000
+                          : event.frequency != 0     ? event.frequency
+                          : event.counts_nanoseconds ? kSecond / event.period
+                                                     : 8000);
+  }
+  uint64_t size = buffer_size;
+  if (size == 0) {
+    // Room for half a second or, with stack copies, for some tens of milliseconds.
+    const uint64_t samples =
+        plan_.stacks == db::StackMode::kUnwound ? std::max<uint64_t>(rate / 33, 60) : rate / 2;
+    const auto rings = static_cast<size_t>(std::ranges::count(streams_, Role::kSamples, &Stream::role));
+    const uint64_t largest =
+        std::max<uint64_t>(std::bit_floor(buffer_budget / std::max<size_t>(rings, 1)), sample_size * 15);
+    size = std::min({std::max<uint64_t>(samples * sample_size, 128 << 10), largest, uint64_t{8} << 20});
+  }
+  sample_ring_size_ =
+      static_cast<size_t>(std::bit_ceil(std::max<uint64_t>({size, page_size(), sample_size * 3})));
+}
+
+bool Sampler::try_map(Stream& stream) const {
+  size_t size = sample_ring_size_;
+  if (stream.role() == Role::kTracking) size = tracking_ring_size_;
+  if (stream.role() == Role::kTallies) size = tracking_ring_size_ / 4;
+  if (stream.role() == Role::kSwitches) size = sample_ring_size_ / 4;
+  return stream.map(std::max(page_size(), size));
+}
+
+void Sampler::map_rings() {
+  const size_t wanted = sample_ring_size_;
+  const size_t smallest =
+      std::max<size_t>(page_size(), std::bit_ceil(plan_.events.front().attr.sample_stack_user * 3 / 2));
+  const char* const remedy = "raise 'ulimit -l' or kernel.perf_event_mlock_kb";
+  while (!std::ranges::all_of(streams_, [&](const auto& stream) { return try_map(*stream); })) {
+    const int code = errno;
+    if ((code != EPERM && code != ENOMEM) ||
+        (sample_ring_size_ <= smallest && tracking_ring_size_ <= page_size())) {
+      throw Error("cannot map the sample buffers",
+                  code == EPERM ? "too little memory may be locked" : describe_errno(code), remedy);
+    }
+    for (const auto& stream : streams_) stream->unmap();
+    const bool shrink_samples = sample_ring_size_ > smallest && sample_ring_size_ >= tracking_ring_size_;
+    (shrink_samples ? sample_ring_size_ : tracking_ring_size_) /= 2;
+  }
+  if (sample_ring_size_ < wanted) {
+    notify_(
+        sformat("using buffers of {}, not {}, since no more memory may be locked; if samples are lost, {}",
+                human_size(sample_ring_size_), human_size(wanted), remedy));
+  }
+  for (const auto& stream : streams_) connect(*stream);
+}
+
+void Sampler::connect(Stream& stream) {
+  stream.connect();
+  // Edge-triggered, since the event of a task that has ended is always ready.
+  epoll_event interest{EPOLLIN | EPOLLET, {}};
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, stream.fds().back().get(), &interest) != 0) {
+    throw file_error("cannot watch the sample buffers", errno);
+  }
+}
+
+void Sampler::start_tracking() {
+  for (const auto& stream : streams_) {
+    if (stream->role() != Role::kTracking) continue;
+    target_.kind == Target::Kind::kCommand ? stream->expect_enabling() : stream->set_enabled(true);
+  }
+}
+
+void Sampler::start_sampling() {
+  is_sampling_ = true;
+  const bool is_from_exec = target_.kind == Target::Kind::kCommand && target_.samples_from_exec;
+  for (const auto& stream : streams_) {
+    if (stream->role() == Role::kTracking) continue;
+    is_from_exec ? stream->expect_enabling() : stream->set_enabled(true);
+  }
+  time_before_sampling_.clear();
+  for (const PlannedEvent& event : plan_.events) time_before_sampling_.push_back(time_on_cpus_of(event));
+}
+
+void Sampler::stop_sampling() {
+  is_sampling_ = false;
+  for (const auto& stream : streams_) {
+    if (stream->role() != Role::kTracking) stream->set_enabled(false);
+  }
+}
+
+void Sampler::drain(RecordSink& sink) {
+  std::array<epoll_event, 64> ready{};
+  epoll_wait(epoll_.get(), ready.data(), ready.size(), 0);
+  drain_in_order(streams_, sink);
+}
+
+void Sampler::finish(RecordSink& sink) {
+  for (const auto& stream : streams_) stream->set_enabled(false);
+  drain(sink);
+  for (const auto& stream : streams_) stream->finish(sink);
+}
+
+bool Sampler::open_cpu(int cpu) {
+  Streams added = streams_for(cpu);
+  for (const auto& stream : added) {
+    if (!stream->add(scope_for(*stream, -1)) || !try_map(*stream)) return false;
+  }
+  for (auto& stream : added) {
+    connect(*stream);
+    stream->set_enabled(is_sampling_ || stream->role() == Role::kTracking);
+    streams_.push_back(std::move(stream));
+  }
+  return true;
+}
+
+std::vector<std::string> Sampler::follow_hotplug(RecordSink& sink) {
+  // Events that follow a task survive by themselves.
+  if (target_.kind != Target::Kind::kSystem) return {};
+  std::vector<std::string> notes;
+  std::vector<int> covered;
+  std::vector<int> dead;
+  for (const auto& stream : streams_) {
+    if (stream->role() == Role::kTracking) (stream->has_died() ? dead : covered).push_back(stream->cpu());
+  }
+  for (const int cpu : dead) {
+    drain(sink);
+    std::erase_if(streams_, [&](const auto& stream) { return stream->cpu() == cpu; });
+    notes.push_back(sformat("CPU {} went offline during the recording", cpu));
+  }
+  for (const int cpu : covered.size() < cpu_count_ ? online_cpus() : std::vector<int>()) {
+    if (std::ranges::count(covered, cpu) != 0 || !open_cpu(cpu)) continue;
+    notes.push_back(
+        sformat("CPU {} came online during the recording, and its first moments were not sampled", cpu));
+    sink.accept({.body = GapRecord()});
+  }
+  return notes;
+}
+
+// A task's event on one CPU is "enabled" while the task runs on any, so that time says little. But the
+// tracking event on the same CPU never waits for a counter.
+uint64_t Sampler::time_on_cpus_of(const PlannedEvent& event) const {
+  if (!event.is_hardware() || target_.kind == Target::Kind::kSystem) return 0;
+  uint64_t total = 0;
+  for (const auto& stream : streams_) {
+    if (stream->role() == Role::kTracking && is_sampled(event, stream->cpu()))
+      total += stream->read().running_ns;
+  }
+  return total;
+}
+
+EventTotals Sampler::totals(uint32_t event) const {
+  if (time_before_sampling_.empty()) return {};
+  const uint64_t time_of_tasks = time_on_cpus_of(plan_.events[event]) - time_before_sampling_[event];
+  EventReading sum;
+  for (const auto& stream : streams_) {
+    if (stream->role() == Role::kSamples && stream->event() == event) sum += stream->read();
+  }
+  return {sum.value, sum.running_ns, target_.kind == Target::Kind::kSystem ? sum.enabled_ns : time_of_tasks};
+}
+
+}  // namespace opaline

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "libevents/kernel/machine.h"
+#include "libevents/sampling/sampling_plan.h"
+#include "libevents/sampling/stream.h"
+
+namespace opaline {
+
+struct Target {
+  enum class Kind : uint8_t {
+    kCommand,  // the children that the calling thread starts from now on
+    kProcesses,
+    kSystem,
+  };
+
+  Kind kind = Kind::kCommand;
+  std::vector<pid_t> pids;
+  std::vector<int> cpus;          // none for all
+  std::string cgroup;             // with kSystem: only the tasks in this one
+  bool samples_from_exec = true;  // with kCommand; otherwise from `start_sampling`
+};
+
+// One event, over all tasks and CPUs since sampling began.
+struct EventTotals {
+  uint64_t count = 0;
+  uint64_t running_ns = 0;  // how long it had a counter
+  uint64_t wanted_ns = 0;   // how long it needed one; known only for hardware events
+};
+
+// All the perf events of one recording. Use from one thread.
+class Sampler {
+ public:
+  // Opens everything, still disabled, or throws Error. A `buffer_size` of 0 chooses one, up to
+  // `buffer_budget` for all CPUs together.
+  Sampler(Target target, const SamplingRequest& request, size_t buffer_size, size_t buffer_budget,
+          Notify notify);
+
+  [[nodiscard]] const SamplingPlan& plan() const { return plan_; }
+  [[nodiscard]] const Target& target() const { return target_; }
+  // What counters must watch to count what is sampled.
+  [[nodiscard]] std::vector<EventScope> counting_scopes() const;
+  // Readable when a ring is half full.
+  [[nodiscard]] int wake_fd() const { return epoll_.get(); }
+
+  // Where the target's cgroup is; empty if it has none.
+  [[nodiscard]] const std::string& cgroup_directory() const { return cgroup_directory_; }
+
+  // Adds a running process, with what it starts from now on. Returns false if it has gone.
+  // Throws Error, and then changes nothing.
+  bool follow(pid_t pid);
+
+  void start_tracking();
+  void start_sampling();
+  void stop_sampling();
+  void drain(RecordSink& sink);
+  // Stops sampling, and passes on all that is left.
+  void finish(RecordSink& sink);
+
+  // Follows CPUs that come and go, and returns a note for each. Call at intervals.
+  std::vector<std::string> follow_hotplug(RecordSink& sink);
+
+  // It reads a descriptor for each CPU and each thread that was attached to.
+  [[nodiscard]] EventTotals totals(uint32_t event) const;
+
+ private:
+  using Streams = std::vector<std::unique_ptr<Stream>>;
+
+  [[nodiscard]] bool is_sampled(int cpu) const;
+  [[nodiscard]] bool is_sampled(const PlannedEvent& event, int cpu) const;
+  [[nodiscard]] std::vector<EventScope> trial_scopes() const;
+  [[nodiscard]] perf_event_attr for_target(perf_event_attr attr, bool from_exec) const;
+  [[nodiscard]] Streams streams_for(int cpu) const;
+  // Returns false if the task or CPU has gone.
+  bool add_to(Stream& stream, pid_t task) const;
+  [[nodiscard]] std::unique_ptr<Stream> make_stream(Stream::Role role, uint32_t event, int cpu,
+                                                    const perf_event_attr& attr) const;
+  [[nodiscard]] EventScope scope_for(const Stream& stream, pid_t task) const;
+  Streams open_tallies(pid_t task);
+  // Returns false if there is no such process.
+  bool attach_threads(pid_t pid);
+  void require_descriptors(pid_t pid) const;
+  [[nodiscard]] uint64_t time_on_cpus_of(const PlannedEvent& event) const;
+  void choose_ring_size(size_t buffer_size, size_t buffer_budget);
+  [[nodiscard]] bool try_map(Stream& stream) const;
+  void map_rings();
+  void connect(Stream& stream);
+  bool open_cpu(int cpu);
+
+  Target target_;
+  Notify notify_;
+  std::string cgroup_directory_;
+  UniqueFd cgroup_;
+  int64_t clock_offset_ = time_namespace_offset("monotonic");
+  SamplingPlan plan_;
+  Streams streams_;
+  std::vector<UniqueFd> swap_blockers_;
+  size_t tallied_processes_ = 0;
+  std::vector<uint64_t> time_before_sampling_;  // by event
+  size_t cpu_count_ = possible_cpus().size();
+  size_t sample_ring_size_ = 0;
+  size_t tracking_ring_size_ = 128 << 10;
+  UniqueFd epoll_;
+  bool is_sampling_ = false;
+};
+
+}  // namespace opaline

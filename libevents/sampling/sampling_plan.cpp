@@ -1,0 +1,296 @@
+#include "libevents/sampling/sampling_plan.h"
+
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "libevents/naming/generic_events.h"
+#include "libevents/sampling/cycle_rate.h"
+#include "libimage/elf/cpu.h"
+#include "libutil/clock.h"
+#include "libutil/text.h"
+
+namespace opaline {
+namespace {
+
+constexpr uint64_t kDurationUnit = 1000;
+constexpr uint64_t kShortestClockPeriod = 10'000;  // the kernel silently rounds up to this
+
+// A round period samples the same moment of a program's own timer again and again. One that is shorter by
+// this part, which comes from the golden ratio, drifts evenly through every round period.
+uint64_t out_of_step(uint64_t period) {
+  constexpr double kDrift = 0.00618034;
+  return period - static_cast<uint64_t>(static_cast<double>(period) * kDrift);
+}
+
+// Before Linux 4.17 the record of a switch does not say whether the thread was preempted.
+bool tells_of_preemption(KernelLevel level) {
+  utsname system{};
+  uname(&system);
+  std::string_view release = system.release;
+  const auto major = parse_number<int>(take_field(release, '.'));
+  const auto minor = parse_number<int>(release.substr(0, release.find_first_not_of("0123456789")));
+  return level >= KernelLevel::kKernelSymbols ||
+         std::pair(major.value_or(0), minor.value_or(0)) >= std::pair(4, 17);
+}
+
+class Planner {
+ public:
+  Planner(const SamplingRequest& request, const std::vector<EventScope>& scopes, const Notify& notify)
+      : request_(request), scopes_(scopes), notify_(notify), frequency_(request.frequency) {
+    plan_.level = probe_kernel_level(scopes.front());
+    plan_.stacks = request.stacks;
+  }
+
+  SamplingPlan run(bool with_cgroups) {
+    if (request_.events.size() > kMostEvents)
+      throw Error("too many events", sformat("the limit is {}", kMostEvents), "record twice");
+    limit_frequency();
+    choose_stack_mode();
+    perf_event_attr trial = tracking_attr(plan_.level);
+    trial.sample_type |= PERF_SAMPLE_CGROUP;
+    plan_.has_cgroups =
+        with_cgroups && plan_.level >= KernelLevel::kKernelSymbols && open_perf_event(trial, scopes_.front());
+    for (const EventSpec& spec : request_.events) add(spec);
+    if (request_.events.empty()) add_default();
+    if (is_kernel_hidden_) notify_(explain_hidden_kernel("sampling user space only").what());
+    choose_tallies();
+    return std::move(plan_);
+  }
+
+ private:
+  void add_default() {
+    const EventSpec cycles{.name = "cycles"};
+    const int refusal = try_add(cycles);
+    if (refusal == 0) return;
+    add({.name = "cpu-clock"});
+    plan_.events.back().description.description += refusal == EBUSY
+                                                       ? "; the default while others hold the counters"
+                                                       : "; the default where there is no cycle counter";
+  }
+
+  // A tally takes a counter of its own, and hardware has few. A driver refuses a group that cannot fit.
+  void choose_tallies() {
+    const bool shares_counters =
+        request_.events.size() > 1 && std::ranges::count_if(plan_.events, &PlannedEvent::is_hardware) > 1;
+    const auto fits = [&](const PlannedEvent& event) {
+      const EventScope scope{.cpu = event.cpus.empty() ? -1 : event.cpus.front()};
+      const UniqueFd leader = open_perf_event(event.attr, scope);
+      return leader && open_perf_event(tally_attr(event.attr), scope, leader.get());
+    };
+    const bool follows_tasks = scopes_.front().task != -1;
+    for (PlannedEvent& event : plan_.events) {
+      event.is_audited &= follows_tasks;
+      event.has_tallies = event.is_audited && (!event.is_hardware() || (!shares_counters && fits(event)));
+    }
+  }
+
+  void limit_frequency() {
+    const auto limit = parse_number<uint64_t>(read_setting("/proc/sys/kernel/perf_event_max_sample_rate"));
+    highest_rate_ = std::clamp<uint64_t>(limit.value_or(UINT64_MAX), 1, kSecond / kShortestClockPeriod);
+    frequency_ = std::min(frequency_, highest_rate_);
+    const bool is_used =
+        request_.events.empty() || std::ranges::count(request_.events, 0U, &EventSpec::period) != 0;
+    if (frequency_ < request_.frequency && is_used) {
+      notify_(sformat("sampling at {} Hz, not {} Hz: that is the limit in kernel.perf_event_max_sample_rate",
+                      frequency_, request_.frequency));
+    }
+  }
+
+  void choose_stack_mode() {
+    // Without callers, all waiting would be in the scheduler.
+    if (plan_.stacks == db::StackMode::kFlat && std::ranges::any_of(request_.events, &EventSpec::is_duration))
+      plan_.stacks = db::StackMode::kUnwound;
+    if (plan_.stacks != db::StackMode::kUnwound) return;
+    utsname system{};
+    uname(&system);
+    const Cpu* const cpu = find_cpu(
+        system.machine, std::string_view(system.machine).find("64") != std::string_view::npos ? 8 : 4);
+    register_mask_ = cpu == nullptr ? 0 : cpu->sample_mask();
+    perf_event_attr attr = tracking_attr(plan_.level);
+    ask_for_stacks(attr);
+    if (cpu != nullptr && open_perf_event(attr, scopes_.front())) return;
+    plan_.stacks = db::StackMode::kKernelChain;
+    notify_(sformat("stacks come from the kernel's own chains, which need frame pointers: {}",
+                    cpu == nullptr ? sformat("there is no unwinder for {}", system.machine)
+                                   : "this kernel cannot copy user stacks"));
+  }
+
+  void ask_for_stacks(perf_event_attr& attr) const {
+    // Only its callers tell whether an idle CPU is serving an interrupt.
+    const bool sees_idle_cpus = scopes_.front().task == -1 && attr.exclude_kernel == 0;
+    if (plan_.stacks != db::StackMode::kFlat || sees_idle_cpus) attr.sample_type |= PERF_SAMPLE_CALLCHAIN;
+    attr.exclude_callchain_kernel = attr.exclude_kernel;  // newer kernels want the privilege even so
+    attr.exclude_callchain_user = plan_.stacks == db::StackMode::kFlat && sees_idle_cpus;
+    if (plan_.stacks != db::StackMode::kUnwound) return;
+    attr.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+    // The stack of a precise sample is copied a little later, and the chain starts with where that was.
+    attr.exclude_callchain_user = attr.precise_ip == 0;
+    attr.sample_regs_user = register_mask_;
+    attr.sample_stack_user = request_.stack_size / 8 * 8;
+  }
+
+  [[nodiscard]] perf_event_attr sampling_attr(perf_event_attr attr, uint64_t period) const {
+    attr.freq = period == 0;
+    attr.sample_period = period == 0 ? frequency_ : period;
+    attr.sample_type = PERF_SAMPLE_IP | (period == 0 ? uint64_t{PERF_SAMPLE_PERIOD} : 0) |
+                       (plan_.has_cgroups ? uint64_t{PERF_SAMPLE_CGROUP} : 0);
+    apply_common_settings(attr, plan_.level);
+    ask_for_stacks(attr);
+    return attr;
+  }
+
+  [[nodiscard]] uint64_t clock_period(const EventSpec& spec) const {
+    if (spec.period == 0 || spec.period >= kShortestClockPeriod)
+      return spec.period == 0 ? kSecond / frequency_ : spec.period;
+    throw Error(sformat("cannot sample {} every {} ns", spec.name, spec.period),
+                "the kernel's timer cannot run that fast",
+                sformat("use a count of at least {}", kShortestClockPeriod));
+  }
+
+  // The timer runs a little faster than `period`, and the pipeline counts whole periods.
+  [[nodiscard]] uint64_t timer_period(uint64_t period) const {
+    const uint64_t drifting = out_of_step(period);
+    return drifting >= kSecond / highest_rate_ ? drifting : period;
+  }
+
+  [[nodiscard]] perf_event_attr switches_attr() const {
+    perf_event_attr attr{};
+    attr.type = PERF_TYPE_SOFTWARE;
+    attr.config = PERF_COUNT_SW_DUMMY;
+    attr.context_switch = attr.task = 1;
+    apply_common_settings(attr, plan_.level);
+    return attr;
+  }
+
+  [[nodiscard]] PlannedEvent describe_duration(const EventSpec& spec, const EventCode& code) const {
+    if (!spec.kernel || !spec.user)
+      throw Error("cannot sample " + spec.text, "a wait has no mode", "leave out KERNEL, USER, :u and :k");
+    PlannedEvent event{{.name = to_lower(spec.name),
+                        .description = code.description,
+                        .period = spec.period == 0 ? kDurationUnit : spec.period,
+                        .counts_nanoseconds = true,
+                        .is_duration = true},
+                       sampling_attr(code.attr, 1)};
+    if (event.description.name == kOffCpuEvent && !tells_of_preemption(plan_.level))
+      throw Error("cannot sample " + spec.text,
+                  "this kernel does not tell blocked threads from preempted ones",
+                  "use -e wall, or Linux 4.17 or later");
+    event.switches = switches_attr();
+    if (event.description.name == kWallEvent) {
+      event.clock =
+          sampling_attr(resolve_event({.name = "cpu-clock"}).front().attr, timer_period(clock_period(spec)));
+    }
+    return event;
+  }
+
+  [[nodiscard]] PlannedEvent describe(const EventSpec& spec, const EventCode& code) const {
+    if (spec.is_duration()) return describe_duration(spec, code);
+    // Tracepoints come in bursts, to which the kernel fits a frequency badly.
+    const uint64_t period = code.is_clock()                                              ? clock_period(spec)
+                            : spec.period == 0 && code.attr.type == PERF_TYPE_TRACEPOINT ? 1
+                                                                                         : spec.period;
+    const bool by_frequency = spec.period == 0 && period != 1;
+    const auto number = parse_integer(spec.unit_mask);
+    return {{.name = number ? spec.name : spec.full_name(),
+             .description = code.description,
+             .period = period,
+             .frequency = by_frequency ? frequency_ : 0,
+             .requested_frequency = by_frequency ? request_.frequency : 0,
+             .unit_mask = number.value_or(0),
+             .counts_nanoseconds = code.is_clock(),
+             .kernel = code.attr.exclude_kernel == 0,
+             .user = code.attr.exclude_user == 0,
+             .core_type = code.core_type},
+            sampling_attr(code.attr, code.is_clock() ? timer_period(period) : period),
+            // A clock counts on in the modes that it does not sample.
+            period != 1 && (!code.is_clock() || (spec.kernel && spec.user)),
+            false,
+            code.cpus};
+  }
+
+  // Given a frequency, the kernel starts each new task at a period of 1 and takes many samples to settle.
+  // Cycles come at a known rate, so they get a fixed period. Returns false if no counter was free.
+  bool fix_cycle_period(PlannedEvent& event, const EventCode& code) const {
+    if (event.attr.freq == 0 || !is_cycles(code.attr)) return true;
+    const CycleRate rate = measure_cycle_rate(code);
+    if (rate.hertz != 0) {
+      event.attr.freq = 0;
+      event.attr.sample_period = std::max<uint64_t>(out_of_step(rate.hertz / frequency_), 1);
+    }
+    return !rate.are_counters_taken;
+  }
+
+  // Both return an `errno` value.
+  int try_open(PlannedEvent& event, const EventCode& code, const EventScope& scope) {
+    if (event.switches && !open_perf_event(*event.switches, scope) && errno == EINVAL) return EINVAL;
+    if (open_perf_event(event.attr, scope)) return 0;
+    const int refusal = errno;
+    if (refusal != EACCES && refusal != EPERM) return refusal;
+    if (code.happens_in_kernel() || !event.description.user)
+      throw explain_hidden_kernel(
+          sformat("cannot sample {} in the kernel, where it happens", event.description.name));
+    if (!event.description.kernel) return refusal;
+    event.attr.exclude_kernel = event.attr.exclude_hv = event.attr.exclude_callchain_kernel = 1;
+    event.description.kernel = false;
+    if (!open_perf_event(event.attr, scope)) return errno;
+    is_kernel_hidden_ = true;
+    return 0;
+  }
+
+  int try_add(const EventSpec& spec) {
+    const std::vector<EventCode> codes = resolve_event(spec);
+    std::vector<PlannedEvent> events;
+    for (const EventCode& code : codes) {
+      const auto scope =
+          std::ranges::find_if(scopes_, [&](const EventScope& one) { return code.covers(one.cpu); });
+      if (scope == scopes_.end()) continue;
+      if (const int refusal = try_open(events.emplace_back(describe(spec, code)), code, *scope); refusal != 0)
+        return refusal;
+      if (!fix_cycle_period(events.back(), code) && request_.events.empty()) return EBUSY;
+    }
+    if (events.empty()) return ENODEV;
+    if (const std::string notice = describe_uncovered(spec, codes); !notice.empty()) notify_(notice);
+    move_to_end(plan_.events, std::move(events));
+    return 0;
+  }
+
+  void add(const EventSpec& spec) {
+    const int refusal = try_add(spec);
+    if (refusal == EINVAL && spec.is_duration())
+      throw Error("cannot sample " + spec.name, "this kernel does not report context switches",
+                  "use Linux 4.3 or later");
+    if (refusal != 0) throw explain_event_failure(refusal, spec, EventUse::kSampling, scopes_.front());
+    if (std::ranges::count(plan_.events, plan_.events.back().description, &PlannedEvent::description) > 1) {
+      throw Error("cannot sample " + spec.name, "it is given twice", "give each event once");
+    }
+  }
+
+  const SamplingRequest& request_;
+  const std::vector<EventScope>& scopes_;
+  const Notify& notify_;
+  uint64_t frequency_;
+  uint64_t highest_rate_ = 0;
+  uint64_t register_mask_ = 0;
+  bool is_kernel_hidden_ = false;
+  SamplingPlan plan_;
+};
+
+}  // namespace
+
+perf_event_attr tally_attr(perf_event_attr attr) {
+  attr.sample_period = attr.sample_regs_user = attr.sample_stack_user = 0;
+  attr.freq = 0;
+  attr.precise_ip = 0;  // drivers refuse it without a period
+  attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
+  attr.inherit_stat = 1;
+  return attr;
+}
+
+SamplingPlan plan_sampling(const SamplingRequest& request, const std::vector<EventScope>& scopes,
+                           bool with_cgroups, const Notify& notify) {
+  return Planner(request, scopes, notify).run(with_cgroups);
+}
+
+}  // namespace opaline

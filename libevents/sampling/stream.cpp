@@ -1,0 +1,184 @@
+#include "libevents/sampling/stream.h"
+
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <cerrno>
+
+namespace opaline {
+
+Stream::Stream(Role role, uint32_t event, int cpu, const perf_event_attr& attr, int64_t clock_offset)
+    : role_(role),
+      cpu_(cpu),
+      attr_(attr),
+      clock_offset_(clock_offset),
+      decoder_(attr),
+      next_{.event = event, .cpu = static_cast<uint32_t>(cpu)} {}
+
+bool Stream::add(EventScope scope) {
+  scope.cpu = cpu_;
+  UniqueFd fd = open_perf_event(attr_, scope);
+  return fd && fds_.emplace_back(std::move(fd));
+}
+
+bool Stream::map(size_t size) {
+  ring_ = Ring(fds_.front().get(), size);
+  return static_cast<bool>(ring_);
+}
+
+void Stream::connect() {
+  for (; connected_ < fds_.size(); ++connected_) {
+    const int fd = fds_[connected_].get();
+    if (connected_ != 0 && ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, fds_.front().get()) != 0)
+      throw Error("cannot share a sample buffer", describe_errno(errno), "use --system-wide");
+    if (is_enabled_) ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
+  }
+  event_id_by_thread_.clear();  // a thread that the kernel detached comes back under a new id
+}
+
+void Stream::set_enabled(bool enabled) {
+  is_enabled_ = enabled;
+  for (const UniqueFd& fd : fds_) {
+    ioctl(fd.get(), enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+  }
+}
+
+EventReading Stream::read() const {
+  EventReading total;
+  for (const UniqueFd& fd : fds_) total += read_event(fd.get());
+  total.value -= std::min(total.value, counted_twice_);
+  return total;
+}
+
+bool Stream::has_died() {
+  const uint64_t before = last_running_ns_;
+  last_running_ns_ = read().running_ns;
+  return last_running_ns_ == before;
+}
+
+// The kernel tells of a loss in two ways, each a running total.
+void Stream::report_lost(uint64_t total, RecordSink& sink) {
+  if (total <= lost_reported_) return;
+  sink.accept({.event = next_.event, .time = next_.time, .body = LostRecord{total - lost_reported_}});
+  lost_reported_ = total;
+}
+
+void Stream::report_gap(RecordSink& sink) const {
+  using Kind = GapRecord::Kind;
+  if (role_ == Role::kSamples) return;
+  const Kind kind = role_ == Role::kTallies    ? Kind::kTallies
+                    : role_ == Role::kSwitches ? Kind::kSwitches
+                                               : Kind::kMappingsAndTasks;
+  sink.accept({.event = next_.event, .time = last_time_, .body = GapRecord{kind}});
+}
+
+// The record of a loss comes only with the next write, which may be much later or never.
+void Stream::notice_overflow(RecordSink& sink) {
+  const uint64_t large_record =
+      512 + uint64_t{attr_.sample_stack_user} + ((attr_.sample_type & PERF_SAMPLE_CALLCHAIN) != 0 ? 1024 : 0);
+  if (may_reach_ - ring_.tail() + large_record < ring_.size()) return;
+  overflow_at_ = may_reach_;
+  if (counts_losses()) report_lost(read().lost, sink);
+}
+
+void Stream::finish(RecordSink& sink) {
+  if (!counts_losses()) return;
+  const EventReading reading = read();
+  report_lost(reading.lost, sink);
+  // An older kernel keeps no total, but the event's own count says how many samples there should be.
+  if ((attr_.read_format & kFormatLost) == 0 && overflow_at_ == ring_.tail() && overflow_at_ != 0 &&
+      attr_.freq == 0 && attr_.sample_period != 0) {
+    const uint64_t expected = reading.value / attr_.sample_period;
+    report_lost(expected - std::min(expected, samples_), sink);
+  }
+}
+
+bool Stream::load_next() {
+  if (ring_.tail() >= may_reach_) return false;
+  decoder_.decode(ring_.front(), next_);
+  next_.time += clock_offset_;
+  return true;
+}
+
+// A thread that starts during an attach can both inherit an event and get one of its own.
+bool Stream::is_duplicate() {
+  if (fds_.size() == 1) return false;
+  // A birth is told by the parent's event, and a number can be used again.
+  if (std::holds_alternative<LifeRecord>(next_.body)) return false;
+  if (event_id_by_thread_.size() > fds_.size() * 4 + 1024) event_id_by_thread_.clear();
+  return event_id_by_thread_.try_emplace(next_.tid, next_.id).first->second != next_.id;
+}
+
+// A full ring alone is no cause for hurry: after a pause, reading soon catches up.
+bool Stream::is_falling_behind() {
+  constexpr uint64_t kSamplesPerLook = 8;
+  if (attr_.sample_stack_user != 0 && samples_ % kSamplesPerLook == 0) {
+    const uint64_t backlog = ring_.head() - ring_.tail();
+    is_behind_ = backlog > ring_.size() / 4 * 3 && backlog >= last_backlog_;
+    last_backlog_ = backlog;
+  }
+  return is_behind_;
+}
+
+void Stream::deliver_loss(const LostRecord& lost, RecordSink& sink) {
+  if (lost.by_hardware) return sink.accept(next_);
+  lost_in_records_ += lost.count;
+  if (counts_losses()) report_lost(lost_in_records_, sink);
+  const bool was_noticed = ring_.tail() == overflow_at_;
+  if (!was_noticed) report_gap(sink);
+}
+
+void Stream::deliver(RecordSink& sink) {
+  if (auto* const sample = std::get_if<SampleRecord>(&next_.body)) {
+    ++samples_;
+    sample->is_behind = is_falling_behind();
+    if (is_duplicate()) {
+      counted_twice_ += sample->period;
+    } else {
+      sink.accept(next_);
+    }
+  } else if (const auto* const lost = std::get_if<LostRecord>(&next_.body)) {
+    deliver_loss(*lost, sink);
+  } else if (role_ == Role::kSwitches) {
+    if (std::holds_alternative<ForkRecord>(next_.body)) next_.body = LifeRecord{.is_over = false};
+    if (std::holds_alternative<ExitRecord>(next_.body)) next_.body = LifeRecord{.is_over = true};
+    if (!is_duplicate()) sink.accept(next_);
+  } else {
+    sink.accept(next_);
+  }
+  last_time_ = next_.time;
+  ring_.pop();
+  if (ring_.tail() == overflow_at_) report_gap(sink);
+}
+
+// Whatever caused a record that is in the first look at the heads was written before that record, so it is
+// in the second look. That orders the CPUs with no clock, no delay and no copying.
+void drain_in_order(std::span<const std::unique_ptr<Stream>> streams, RecordSink& sink) {
+  for (const auto& stream : streams) stream->must_reach_ = stream->ring_.head();
+  for (const auto& stream : streams) stream->may_reach_ = stream->ring_.head();
+
+  std::vector<Stream*> heap;
+  size_t unfinished = 0;
+  for (const auto& stream : streams) {
+    stream->last_backlog_ = UINT64_MAX;
+    stream->is_behind_ = false;
+    stream->notice_overflow(sink);
+    if (stream->ring_.tail() < stream->must_reach_) ++unfinished;
+    if (stream->load_next()) heap.push_back(stream.get());
+  }
+  const auto is_later = [](const Stream* a, const Stream* b) { return a->next_.time > b->next_.time; };
+  std::ranges::make_heap(heap, is_later);
+  while (unfinished > 0 && !heap.empty()) {
+    std::ranges::pop_heap(heap, is_later);
+    Stream& stream = *heap.back();
+    stream.deliver(sink);
+    if (stream.ring_.tail() == stream.must_reach_) --unfinished;
+    if (stream.load_next()) {
+      std::ranges::push_heap(heap, is_later);
+    } else {
+      heap.pop_back();
+    }
+  }
+}
+
+}  // namespace opaline

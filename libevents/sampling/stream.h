@@ -1,0 +1,88 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "libevents/kernel/perf_event.h"
+#include "libevents/kernel/records.h"
+#include "libevents/sampling/ring.h"
+#include "libutil/interner.h"
+
+namespace opaline {
+
+// One ring, and the events that write to it: one kind of event on one CPU, for any number of tasks.
+class Stream {
+ public:
+  enum class Role : uint8_t {
+    kSamples,
+    kTracking,  // mappings and tasks, apart so that a flood of samples cannot push them out
+    kTallies,   // the counts of tasks that end; apart because any CPU may write them
+    kSwitches,  // when threads come and go; small, so that losing stacks loses no time
+  };
+
+  // `clock_offset` is what this process's monotonic clock is ahead of the kernel's.
+  Stream(Role role, uint32_t event, int cpu, const perf_event_attr& attr, int64_t clock_offset);
+
+  [[nodiscard]] Role role() const { return role_; }
+  [[nodiscard]] uint32_t event() const { return next_.event; }
+  [[nodiscard]] int cpu() const { return cpu_; }
+  [[nodiscard]] const std::vector<UniqueFd>& fds() const { return fds_; }
+
+  // Both return false, with `errno` set, on failure.
+  bool add(EventScope scope);
+  bool map(size_t size);
+  void unmap() { ring_ = {}; }
+  // Points the events that were added since the last call at the ring, and enables them if the others are.
+  void connect();
+  // Closes those events instead.
+  void drop_unconnected() { fds_.resize(connected_); }
+  void set_enabled(bool enabled);
+  // For events that the kernel enables when the command starts.
+  void expect_enabling() { is_enabled_ = true; }
+
+  [[nodiscard]] EventReading read() const;
+  // An event dies for good when its CPU goes offline. Call at intervals, and only while enabled.
+  bool has_died();
+  // Reports samples that were lost at the very end, which the kernel writes no record for.
+  void finish(RecordSink& sink);
+
+  // Passes what the streams hold to `sink`, in the order of time.
+  friend void drain_in_order(std::span<const std::unique_ptr<Stream>> streams, RecordSink& sink);
+
+ private:
+  [[nodiscard]] bool counts_losses() const { return role_ == Role::kSamples || role_ == Role::kSwitches; }
+  void notice_overflow(RecordSink& sink);
+  void report_lost(uint64_t total, RecordSink& sink);
+  void report_gap(RecordSink& sink) const;
+  bool load_next();
+  void deliver_loss(const LostRecord& lost, RecordSink& sink);
+  void deliver(RecordSink& sink);
+  bool is_duplicate();
+  bool is_falling_behind();
+
+  Role role_;
+  int cpu_;
+  perf_event_attr attr_;
+  int64_t clock_offset_;
+  std::vector<UniqueFd> fds_;  // the first owns the ring
+  size_t connected_ = 0;
+  bool is_enabled_ = false;
+  Ring ring_;
+  RecordDecoder decoder_;
+  Record next_;
+  uint64_t must_reach_ = 0;  // positions in the ring, for one drain
+  uint64_t may_reach_ = 0;
+  uint64_t overflow_at_ = 0;  // where the ring was found full, until the kernel's record of the loss
+  int64_t last_time_ = 0;     // of the last record that was delivered
+  uint64_t samples_ = 0;
+  uint64_t counted_twice_ = 0;  // the periods of duplicate samples
+  uint64_t lost_in_records_ = 0;
+  uint64_t lost_reported_ = 0;
+  uint64_t last_running_ns_ = 0;
+  uint64_t last_backlog_ = 0;
+  bool is_behind_ = false;
+  HashMap<uint32_t, uint64_t> event_id_by_thread_;
+};
+
+}  // namespace opaline

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <elfutils/libdwfl.h>
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "libimage/elf/image_files.h"
+
+namespace opaline {
+
+struct SourceLine {
+  std::string file;  // empty if unknown
+  uint32_t line = 0;
+
+  bool operator==(const SourceLine&) const = default;
+};
+
+struct InlinedCall {
+  std::string function;  // mangled where the DWARF has that name
+  SourceLine declared;
+};
+
+// A .dwo file.
+struct SplitFile {
+  std::string path;    // empty if it was not found
+  std::string beside;  // where it is sought first, from the directory of the debug file
+};
+
+// Lines and inlined calls from an image's DWARF. It parses only the units that are asked about.
+class SourceInfo {
+ public:
+  // `roots` are searched for the file that `dwz` shares between debug files. `files` must outlive this.
+  SourceInfo(const ImageFiles& files, std::span<const std::string> roots);
+
+  [[nodiscard]] bool has_dwarf() const { return dwarf_ != nullptr; }
+  // The file that `dwz` split off; or null.
+  [[nodiscard]] ElfFile::Pointer shared_file() const { return shared_dwarf_ ? shared_file_ : nullptr; }
+  [[nodiscard]] std::vector<SplitFile> split_files();
+  SourceLine line_at(uint64_t offset);
+  // For each of `offsets`, the calls that were inlined there, outermost first.
+  std::vector<std::vector<InlinedCall>> inlined_at(std::span<const uint64_t> offsets);
+
+ private:
+  struct UnitRange {
+    uint64_t start;
+    uint64_t end;
+    Dwarf_Die unit;
+  };
+
+  void open_module();
+  void attach_shared_dwarf(std::span<const std::string> roots);
+  void index_units();
+  void prefer_split_file_beside(Dwarf_Die& unit);
+  [[nodiscard]] std::string debug_directory() const;
+  [[nodiscard]] std::optional<uint64_t> dwarf_address(uint64_t offset) const;
+  UnitRange* unit_at(uint64_t address);
+
+  const ImageFiles& files_;
+  ElfFile::Pointer shared_file_;
+  ElfHandle shared_elf_{nullptr, elf_end};
+  std::unique_ptr<Dwarf, int (*)(Dwarf*)> shared_dwarf_{nullptr, dwarf_end};
+  ElfHandle elf_{nullptr, elf_end};
+  std::unique_ptr<Dwarf, int (*)(Dwarf*)> owned_dwarf_{nullptr, dwarf_end};
+  std::unique_ptr<Dwfl, void (*)(Dwfl*)> relocator_{nullptr, dwfl_end};
+  std::vector<CodeSegment> relocated_;  // a module's offsets, and the addresses that libdwfl gave them
+  Dwarf* dwarf_ = nullptr;
+  std::vector<UnitRange> units_;
+};
+
+// Like ElfFile::open, and also for a file that is compressed as a whole, as kernel modules are.
+ElfFile::Pointer open_compressed_elf(const std::string& path);
+
+}  // namespace opaline

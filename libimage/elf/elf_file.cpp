@@ -1,0 +1,251 @@
+#include "libimage/elf/elf_file.h"
+
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#include <algorithm>
+
+#include "libutil/bytes.h"
+#include "libutil/clock.h"
+#include "libutil/interner.h"
+#include "libutil/text.h"
+
+namespace opaline {
+namespace {
+
+constexpr size_t kChunk = 64 << 10;
+constexpr uint64_t kMostCodeToHash = uint64_t{1} << 30;
+
+uint32_t change_of(const struct stat& status) {
+  return static_cast<uint32_t>(hash_of(static_cast<uint64_t>(to_nanoseconds(status.st_ctim))));
+}
+
+uint64_t align_up(uint64_t value, uint64_t alignment) {
+  return alignment <= 1 ? value : (value + alignment - 1) / alignment * alignment;
+}
+
+// As the kernel's loader does: code sections in order, without those that it frees after initialisation.
+// It resizes the stub sections of some CPUs, so nothing after one has a known place.
+uint64_t lay_out_module(std::vector<Section>& sections) {
+  uint64_t end = 0;
+  bool is_known = true;
+  for (Section& section : sections) {
+    if (!section.is_code() || (section.sh_flags & SHF_ALLOC) == 0 || section.sh_addr != 0) continue;
+    const bool is_freed = section.name.starts_with(".init");
+    is_known &= is_freed || !(section.name.ends_with(".plt") || section.name.ends_with("trampoline"));
+    if (is_freed || !is_known) {
+      section.sh_flags &= ~uint64_t{SHF_EXECINSTR};
+      continue;
+    }
+    section.sh_addr = align_up(end, section.sh_addralign);
+    end = section.sh_addr + section.sh_size;
+  }
+  return end;
+}
+
+}  // namespace
+
+ElfFile::Pointer ElfFile::open(const std::string& path) { return adopt(open_regular_file(path), path); }
+
+ElfFile::Pointer ElfFile::adopt(UniqueFd fd, std::string path) {
+  struct stat status {};
+  if (!fd || fstat(fd.get(), &status) != 0) return nullptr;
+  auto file = std::make_shared<ElfFile>();
+  file->path_ = std::move(path);
+  file->fd_ = std::move(fd);
+  file->size_ = static_cast<uint64_t>(status.st_size);
+  file->checked_change_ = change_of(status);
+  return file->load() ? file : nullptr;
+}
+
+ElfFile::Pointer ElfFile::from_bytes(std::string bytes, std::string path) {
+  auto file = std::make_shared<ElfFile>();
+  file->path_ = std::move(path);
+  file->size_ = bytes.size();
+  file->bytes_ = std::move(bytes);
+  return file->load() ? file : nullptr;
+}
+
+ElfHandle ElfFile::new_handle(Elf_Cmd command) const {
+  static const unsigned version = elf_version(EV_CURRENT);
+  if (version == EV_NONE || !has_modest_headers()) return {nullptr, elf_end};
+  return {fd_ ? elf_begin(fd_.get(), command, nullptr) : elf_memory(bytes_.data(), bytes_.size()), elf_end};
+}
+
+// libelf allocates for every header at once, and the extended form can claim millions of them.
+bool ElfFile::has_modest_headers() const {
+  const std::string start = read(0, sizeof(Elf64_Ehdr));
+  if (start.size() < sizeof(Elf64_Ehdr) || !start.starts_with(ELFMAG)) return false;
+  const auto is_modest = [&](const auto& header) {
+    return header.e_phnum != PN_XNUM && (header.e_shnum != 0 || header.e_shoff == 0);
+  };
+  return start[EI_CLASS] == ELFCLASS64 ? is_modest(opaline::load<Elf64_Ehdr>(start.data()))
+                                       : is_modest(opaline::load<Elf32_Ehdr>(start.data()));
+}
+
+bool ElfFile::load() {
+  const ElfHandle elf = new_handle();
+  if (!elf || gelf_getehdr(elf.get(), &header_) == nullptr) return false;
+  for (int i = 0; i < header_.e_phnum; ++i) {
+    GElf_Phdr& segment = program_headers_.emplace_back();
+    if (gelf_getphdr(elf.get(), i, &segment) == nullptr) return false;
+    if (segment.p_type == PT_LOAD && (segment.p_flags & PF_X) != 0 && code_segments_.size() < 64) {
+      code_segments_.push_back({segment.p_offset, segment.p_vaddr, segment.p_memsz});
+    }
+  }
+  if (!load_sections(elf.get())) sections_.clear();
+  if (header_.e_type == ET_REL) code_segments_ = {{0, 0, lay_out_module(sections_)}};
+  identity_ = find_identity();
+  names_hash_ = find_names_hash();
+  return true;
+}
+
+bool ElfFile::load_sections(Elf* elf) {
+  for (size_t i = 0; i < header_.e_shnum; ++i) {
+    if (gelf_getshdr(elf_getscn(elf, i), &sections_.emplace_back()) == nullptr) return false;
+  }
+  if (header_.e_shstrndx >= sections_.size()) return false;
+  const std::string names = read(sections_[header_.e_shstrndx], 4 << 20);
+  for (Section& section : sections_) {
+    if (section.sh_name < names.size()) {
+      section.name = ByteCursor(std::string_view(names).substr(section.sh_name, 128)).c_string();
+    }
+  }
+  return true;
+}
+
+std::string ElfFile::find_identity() const {
+  std::string id;
+  const auto try_notes = [&](uint64_t offset, uint64_t size, uint64_t alignment) {
+    if (id.empty() && size <= kChunk) id = build_id_in_notes(read(offset, size), byte_order(), alignment);
+  };
+  for (const Section& section : sections_) {
+    if (section.sh_type == SHT_NOTE) try_notes(section.sh_offset, section.sh_size, section.sh_addralign);
+  }
+  for (const GElf_Phdr& segment : program_headers_) {
+    if (segment.p_type == PT_NOTE) try_notes(segment.p_offset, segment.p_filesz, segment.p_align);
+  }
+  if (!id.empty() || header_.e_type == ET_REL || !has_code()) return id;
+
+  // `strip` rewrites the headers, which can lie in the code segment.
+  const uint64_t headers_end = uint64_t{header_.e_ehsize} + uint64_t{header_.e_phnum} * header_.e_phentsize;
+  uint64_t hash = 0;
+  uint64_t hashed = 0;
+  for (const GElf_Phdr& segment : program_headers_) {
+    if (segment.p_type != PT_LOAD || (segment.p_flags & PF_X) == 0) continue;
+    if (segment.p_filesz > kMostCodeToHash || (hashed += segment.p_filesz) > kMostCodeToHash) return {};
+    const uint64_t end = segment.p_offset + segment.p_filesz;
+    for (uint64_t at = std::max(segment.p_offset, headers_end); at < end; at += kChunk) {
+      const std::string code = read(at, std::min<uint64_t>(kChunk, end - at));
+      if (code.empty()) return {};
+      hash = XXH64(code.data(), code.size(), hash);
+    }
+  }
+  return sformat("code-{:016x}", hash);
+}
+
+// A build-id covers debug information, and a large program seldom changes in its names alone.
+uint32_t ElfFile::find_names_hash() const {
+  const Section* const names =
+      is_build_id(identity_) && section(".debug_info") != nullptr ? nullptr : section(".strtab");
+  const std::string bytes = names == nullptr ? "" : read(*names, 4 * kChunk);
+  return bytes.empty() ? 0 : static_cast<uint32_t>(XXH64(bytes.data(), bytes.size(), 0));
+}
+
+bool ElfFile::is_same_inode(int fd) const {
+  struct stat ours {};
+  struct stat theirs {};
+  return fstat(fd_.get(), &ours) == 0 && fstat(fd, &theirs) == 0 && ours.st_dev == theirs.st_dev &&
+         ours.st_ino == theirs.st_ino;
+}
+
+bool ElfFile::is_unchanged() const {
+  struct stat status {};
+  if (!fd_) return true;
+  if (fstat(fd_.get(), &status) != 0 || static_cast<uint64_t>(status.st_size) != size_) return false;
+  if (change_of(status) == checked_change_) return true;
+  // Renaming and deleting move the change time too.
+  if (find_identity() != identity_ || find_names_hash() != names_hash_) return false;
+  checked_change_ = change_of(status);
+  return true;
+}
+
+const Section* ElfFile::section(std::string_view name) const {
+  const auto found = std::ranges::find(sections_, name, &Section::name);
+  return found == sections_.end() || found->sh_type == SHT_NOBITS || found->sh_size == 0 ? nullptr : &*found;
+}
+
+const GElf_Phdr* ElfFile::program_header(uint32_t type) const {
+  const auto found = std::ranges::find(program_headers_, type, &GElf_Phdr::p_type);
+  return found == program_headers_.end() ? nullptr : &*found;
+}
+
+bool ElfFile::has_code() const {
+  return std::ranges::none_of(sections_, [](const Section& s) {
+    return s.is_code() && s.sh_type == SHT_NOBITS && s.name == ".text";
+  });
+}
+
+std::string ElfFile::read(uint64_t offset, size_t size) const {
+  if (offset >= size_) return {};
+  size = static_cast<size_t>(std::min<uint64_t>(size, size_ - offset));
+  if (!fd_) return bytes_.substr(static_cast<size_t>(offset), size);
+  std::string bytes(size, '\0');
+  bytes.resize(read_at(fd_.get(), offset, bytes));
+  return bytes;
+}
+
+std::string ElfFile::read_address(uint64_t address, size_t size) const {
+  for (const GElf_Phdr& segment : program_headers_) {
+    const uint64_t distance = address - segment.p_vaddr;
+    if (segment.p_type == PT_LOAD && distance < segment.p_filesz) {
+      return read(segment.p_offset + distance, std::min<uint64_t>(size, segment.p_filesz - distance));
+    }
+  }
+  return {};
+}
+
+std::string ElfFile::read(const Section& section, size_t limit) const {
+  return section.sh_size > limit || section.sh_type == SHT_NOBITS ? ""
+                                                                  : read(section.sh_offset, section.sh_size);
+}
+
+std::string ElfFile::read_string(const Section& strings, uint64_t index) const {
+  if (index >= strings.sh_size) return {};
+  for (const uint64_t size : {size_t{256}, kChunk}) {
+    const std::string bytes = read(strings.sh_offset + index, std::min(size, strings.sh_size - index));
+    if (const size_t end = bytes.find('\0'); end != std::string::npos) return bytes.substr(0, end);
+  }
+  return {};
+}
+
+std::string build_id_in_notes(std::string_view notes, std::endian order, uint64_t alignment) {
+  alignment = alignment == 8 ? 8 : 4;
+  ByteCursor cursor(notes, order);
+  const auto take_padded = [&](uint64_t size) {
+    const std::string_view field = cursor.take(size);
+    const uint64_t position = notes.size() - cursor.rest().size();
+    cursor.take(align_up(position, alignment) - position);
+    return field;
+  };
+  while (!cursor.rest().empty()) {
+    const uint32_t name_size = cursor.u32();
+    const uint32_t content_size = cursor.u32();
+    const uint32_t type = cursor.u32();
+    const std::string_view name = take_padded(name_size);
+    const std::string_view content = take_padded(content_size);
+    if (type == NT_GNU_BUILD_ID && ByteCursor(name).c_string() == ELF_NOTE_GNU && content.size() <= 64)
+      return to_hex(content);
+  }
+  return {};
+}
+
+bool is_build_id(std::string_view identity) {
+  return identity.size() > 2 && identity.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+std::string build_id_path(std::string_view id) {
+  return sformat(".build-id/{}/{}", id.substr(0, 2), id.substr(2));
+}
+
+}  // namespace opaline

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "libimage/elf/symbols.h"
+
+namespace opaline {
+
+// The files that are known to hold one image.
+struct ImageFiles {
+  ElfFile::Pointer binary;  // has the code; null if only a debug file was found
+  ElfFile::Pointer debug;   // the one with most symbols and DWARF: a debug file, a twin, or `binary`
+  std::vector<CodeSegment> segments;
+  uint64_t debug_bias = 0;  // to add to an address to get that in `debug`; prelinking makes it non-zero
+  bool names_stubs = true;  // OProfile's sessions keep its way, and leave the PLT unnamed
+
+  // The functions that hold any of the sorted `offsets`, as ranges of offsets, sorted by start.
+  // Nothing is taken from a file that has changed since it was opened.
+  [[nodiscard]] std::vector<NamedRange> functions_at(std::span<const uint64_t> offsets) const;
+
+  // Whether there are more symbols than those that the dynamic linker needs.
+  [[nodiscard]] bool has_symbol_table() const;
+};
+
+}  // namespace opaline

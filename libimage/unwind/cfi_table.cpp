@@ -1,0 +1,166 @@
+#include "libimage/unwind/cfi_table.h"
+
+#include <numeric>
+
+namespace opaline {
+namespace {
+
+// Version 1 of `.eh_frame_hdr`, with 32-bit fields: where the table is, a count, and then sorted pairs of a
+// function and its entry, both counted from the index.
+constexpr std::string_view kIndexStart = "\x01\x1b\x03\x3b";
+constexpr size_t kIndexHeadSize = 12;
+constexpr size_t kPairSize = 8;
+constexpr size_t kPairsInAPage = 128;
+constexpr size_t kMostKept = 2 << 20;
+
+}  // namespace
+
+CfiTable::CfiTable(const ElfFile& file, Source source, size_t memory_limit)
+    : file_(file),
+      section_(file.section(source == Source::kEhFrame ? ".eh_frame" : ".debug_frame")),
+      is_eh_frame_(source == Source::kEhFrame) {
+  if ((is_eh_frame_ && use_linker_index()) || section_ == nullptr) return;
+  const uint64_t begin = is_eh_frame_ ? section_->sh_addr : 0;
+  const auto size = (section_->sh_flags & SHF_COMPRESSED) != 0 ? unpack(memory_limit) : section_->sh_size;
+  if (size) build_index(begin, begin + *size, memory_limit);
+}
+
+bool CfiTable::use_linker_index() {
+  const GElf_Phdr* const segment = file_.program_header(PT_GNU_EH_FRAME);
+  const std::string head = segment == nullptr ? "" : file_.read_address(segment->p_vaddr, kIndexHeadSize);
+  if (head.size() != kIndexHeadSize || !head.starts_with(kIndexStart)) return false;
+  index_address_ = segment->p_vaddr;
+  functions_ = load<uint32_t>(&head[8], file_.byte_order());
+  return true;
+}
+
+std::optional<uint64_t> CfiTable::unpack(size_t memory_limit) {
+  unpacker_ = file_.new_handle();
+  const std::string start = file_.read(section_->sh_offset, sizeof(Elf64_Chdr));
+  ByteCursor header(start, file_.byte_order());
+  header.take(file_.is_64_bit() ? 8 : 4);
+  is_over_limit_ =
+      std::max<uint64_t>(section_->sh_size, file_.is_64_bit() ? header.u64() : header.u32()) > memory_limit;
+  Elf_Scn* const section =
+      elf_getscn(unpacker_.get(), static_cast<size_t>(section_ - file_.sections().data()));
+  const Elf_Data* const data = is_over_limit_ || is_eh_frame_ || elf_compress(section, 0, 0) != 1
+                                   ? nullptr
+                                   : elf_getdata(section, nullptr);
+  if (data == nullptr || data->d_buf == nullptr) return std::nullopt;
+  unpacked_ = {static_cast<const char*>(data->d_buf), data->d_size};
+  return unpacked_.size();
+}
+
+void CfiTable::build_index(uint64_t begin, uint64_t end, size_t memory_limit) {
+  const size_t usual_read_ahead = std::exchange(read_ahead_, 32 << 10);
+  for (uint64_t position = begin; position < end && !is_over_limit_;) {
+    // The linker leaves the entries of discarded functions at address 0.
+    if (const auto function = function_at(position); function && function->start != 0 && function->size != 0)
+      own_index_.push_back({function->start, position});
+    const auto entry = entry_at(position);
+    if (!entry || entry->end < position) break;
+    position = entry->end;
+    is_over_limit_ = memory() > memory_limit;
+  }
+  if (is_over_limit_) own_index_.clear();
+  own_index_.shrink_to_fit();
+  std::ranges::sort(own_index_, {}, &IndexEntry::start);
+  functions_ = own_index_.size();
+  read_ahead_ = usual_read_ahead;
+  std::string().swap(buffer_);
+}
+
+CfiTable::IndexEntry CfiTable::index_entry(size_t number) {
+  if (!own_index_.empty()) return own_index_[number];
+  std::string& page = index_pages_[number / kPairsInAPage];
+  if (page.empty()) {
+    const uint64_t first = number - number % kPairsInAPage;
+    page = file_.read_address(index_address_ + kIndexHeadSize + first * kPairSize, kPairsInAPage * kPairSize);
+    page.resize(kPairsInAPage * kPairSize);
+  }
+  const auto field = [&](size_t at) {
+    const auto distance = load<int32_t>(&page[number % kPairsInAPage * kPairSize + at], file_.byte_order());
+    const uint64_t address = index_address_ + static_cast<uint64_t>(int64_t{distance});
+    return file_.is_64_bit() ? address : static_cast<uint32_t>(address);
+  };
+  return {field(0), field(4)};
+}
+
+std::string_view CfiTable::read(uint64_t position, size_t size) {
+  if (!unpacked_.empty()) return unpacked_.substr(std::min<uint64_t>(position, unpacked_.size()), size);
+  if (const uint64_t at = position - buffer_position_; at > buffer_.size() || buffer_.size() - at < size) {
+    const size_t wanted = std::max(size, read_ahead_);
+    buffer_ = is_eh_frame_ ? file_.read_address(position, wanted)
+                           : file_.read(section_->sh_offset + position, wanted);
+    buffer_position_ = position;
+    has_read_ = true;
+  }
+  return std::string_view(buffer_).substr(static_cast<size_t>(position - buffer_position_), size);
+}
+
+std::optional<CfiTable::Entry> CfiTable::entry_at(uint64_t position) {
+  constexpr uint64_t kLargestEntry = 1 << 20;
+  ByteCursor head(read(position, 12), file_.byte_order());
+  uint64_t length = head.u32();
+  const bool is_wide = length == UINT32_MAX;
+  if (is_wide) length = head.u64();
+  const uint64_t id_position = position + (is_wide ? 12 : 4);
+  if (head.overran() || length > kLargestEntry) return std::nullopt;
+  Entry entry{ByteCursor(read(id_position, static_cast<size_t>(length)), file_.byte_order()),
+              id_position + length};
+  if (length == 0 || entry.body.rest().size() != length) return std::nullopt;
+  const uint64_t id = is_wide && !is_eh_frame_ ? entry.body.u64() : entry.body.u32();
+  if (is_eh_frame_ ? id != 0 : id != (is_wide ? UINT64_MAX : UINT32_MAX))
+    entry.common = is_eh_frame_ ? id_position - id : id;
+  return entry;
+}
+
+std::optional<CfiFunction> CfiTable::function_at(uint64_t position) {
+  constexpr size_t kMostCommons = 64;  // `.debug_frame` has one for each source file
+  auto entry = entry_at(position);
+  if (!entry || !entry->common) return std::nullopt;
+  const uint64_t common_position = *entry->common;
+  if (!commons_.contains(common_position)) {
+    if (commons_.size() == kMostCommons) commons_.clear();
+    const auto shared = entry_at(common_position);
+    commons_[common_position] =
+        shared && !shared->common ? CfiCommon::parse(shared->body, file_.is_64_bit() ? 8 : 4) : std::nullopt;
+    entry = entry_at(position);
+  }
+  const std::optional<CfiCommon>& common = commons_[common_position];
+  return entry && common ? CfiFunction::parse(*common, entry->body, entry->end) : std::nullopt;
+}
+
+std::optional<CfiRow> CfiTable::row_at(const Cpu& cpu, uint64_t address) {
+  size_t low = 0;
+  for (size_t high = functions_; low < high;) {
+    const size_t middle = std::midpoint(low, high);
+    index_entry(middle).start <= address ? low = middle + 1 : high = middle;
+  }
+  if (low == 0) return std::nullopt;
+  const uint64_t position = index_entry(low - 1).position;
+  const auto place = places_.find(static_cast<uint32_t>(low));
+  if (place != places_.end()) {
+    buffer_.assign(kept_, place->second.first, place->second.second);
+    buffer_position_ = position;
+  }
+  const auto function = function_at(position);
+  if (!function || (has_read_ && !file_.is_unchanged())) return std::nullopt;
+  has_read_ = false;
+  auto row = find_row(cpu, *function, address);
+  if (row) row->into_function = address - function->start;
+  if (place == places_.end() && unpacked_.empty() && kept_.size() < kMostKept) {
+    const std::string_view bytes = read(position, static_cast<size_t>(function->entry_end - position));
+    places_[static_cast<uint32_t>(low)] = {kept_.size(), bytes.size()};
+    kept_ += bytes;
+  }
+  return row;
+}
+
+size_t CfiTable::memory() const {
+  return own_index_.capacity() * sizeof(IndexEntry) +
+         index_pages_.size() * (kPairsInAPage * kPairSize + 128) + unpacked_.size() + buffer_.capacity() +
+         kept_.size() + places_.bucket_count() * 16;
+}
+
+}  // namespace opaline

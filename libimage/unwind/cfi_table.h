@@ -1,0 +1,65 @@
+#pragma once
+
+#include "libimage/elf/elf_file.h"
+#include "libimage/unwind/cfi_program.h"
+#include "libutil/interner.h"
+
+namespace opaline {
+
+// Finds the entries of `.eh_frame` or `.debug_frame`. A browser's table has many megabytes, so each entry is
+// read from the file when it is needed. Only a compressed table is held whole.
+class CfiTable {
+ public:
+  enum class Source : uint8_t { kEhFrame, kDebugFrame };
+
+  // `file` must outlive the table. One that needs more than `memory_limit` has no entries.
+  CfiTable(const ElfFile& file, Source source, size_t memory_limit);
+
+  std::optional<CfiRow> row_at(const Cpu& cpu, uint64_t address);
+
+  [[nodiscard]] bool is_over_limit() const { return is_over_limit_; }
+  [[nodiscard]] size_t memory() const;
+
+ private:
+  // A position is an address for `.eh_frame`, and an offset in `.debug_frame`.
+  struct Entry {
+    ByteCursor body;  // lasts until the next read
+    uint64_t end = 0;
+    std::optional<uint64_t> common;  // the position of a function's CIE
+  };
+
+  struct IndexEntry {
+    uint64_t start;
+    uint64_t position;
+  };
+
+  bool use_linker_index();
+  std::optional<uint64_t> unpack(size_t memory_limit);
+  void build_index(uint64_t begin, uint64_t end, size_t memory_limit);
+  IndexEntry index_entry(size_t number);
+  std::string_view read(uint64_t position, size_t size);
+  std::optional<Entry> entry_at(uint64_t position);
+  std::optional<CfiFunction> function_at(uint64_t position);
+
+  const ElfFile& file_;
+  const Section* section_;
+  bool is_eh_frame_;
+  bool is_over_limit_ = false;
+  size_t functions_ = 0;
+  std::vector<IndexEntry> own_index_;  // where the linker wrote none
+  uint64_t index_address_ = 0;
+  HashMap<size_t, std::string> index_pages_;
+  HashMap<uint64_t, std::optional<CfiCommon>> commons_;
+  ElfHandle unpacker_{nullptr, elf_end};
+  std::string_view unpacked_;
+  // By number in the index, where in `kept_` the entries are that were used. Most functions are asked about
+  // again.
+  HashMap<uint32_t, std::pair<uint32_t, uint32_t>> places_;
+  std::string kept_;
+  bool has_read_ = false;  // since the file was last checked
+  std::string buffer_;
+  uint64_t buffer_position_ = 0;
+  size_t read_ahead_ = 256;
+};
+
+}  // namespace opaline

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <optional>
+
+#include "libimage/elf/image_files.h"
+#include "libimage/unwind/cfi_table.h"
+#include "libutil/interner.h"
+
+namespace opaline {
+
+enum class CodePosition : uint8_t {
+  kInterrupted,  // the instruction was about to run
+  kInCall,       // a return address less one
+};
+
+// Some code around an instruction, within its segment.
+struct CodeWindow {
+  std::string code;
+  size_t position = 0;
+
+  [[nodiscard]] std::string_view from(size_t skipped) const {
+    return std::string_view(code).substr(std::min(position + skipped, code.size()));
+  }
+};
+
+// An image's unwinding rules by offset. Each is worked out once, and shared by all processes.
+// Use from one thread.
+class UnwindTables {
+ public:
+  // `files` must have a binary, and outlive this object. A table that needs more than `memory_limit` is not
+  // used.
+  UnwindTables(const ImageFiles& files, size_t memory_limit);
+
+  // Null for a CPU that the unwinder does not know.
+  [[nodiscard]] const Cpu* cpu() const { return cpu_; }
+
+  // The reference lasts until the next call.
+  const UnwindRule& rule_at(uint64_t offset, CodePosition position) {
+    if (offset > INT32_MAX) return rules_[rule_id(offset, position)];
+    const auto [entry, is_new] =
+        rule_ids_.try_emplace(static_cast<uint32_t>(offset << 1) | static_cast<uint32_t>(position));
+    if (is_new) entry.value() = rule_id(offset, position);
+    return rules_[entry->second];
+  }
+
+  // The offset at which the function starts, if the tables have it.
+  std::optional<uint64_t> function_start(uint64_t offset);
+
+  [[nodiscard]] bool is_over_limit() const { return is_over_limit_; }
+  [[nodiscard]] size_t memory() const;
+  // Frees the tables, but keeps the rules. They are read again when a new rule is needed.
+  void unload();
+
+ private:
+  struct KnownRow {
+    uint64_t start = 0;
+    uint32_t size = 0;
+    uint32_t rule = 0;
+  };
+
+  uint32_t rule_id(uint64_t offset, CodePosition position);
+  std::optional<CfiRow> from_cfi(uint64_t address);
+  [[nodiscard]] std::optional<UnwindRule> from_arm_code(uint64_t address, CodePosition position,
+                                                        const CodeWindow& window) const;
+  [[nodiscard]] UnwindRule without_tables(uint64_t address, CodePosition position,
+                                          const CodeWindow& window) const;
+
+  const ImageFiles& files_;
+  const ElfFile& binary_;
+  const Cpu* cpu_;
+  size_t memory_limit_;
+  bool is_over_limit_ = false;
+  std::array<std::optional<CfiTable>, 2> tables_;  // by source
+  HashMap<uint32_t, uint32_t> rule_ids_;
+  HashMap<uint64_t, KnownRow> rows_;  // the latest in each stretch of code
+  Interner<UnwindRule> rules_;
+};
+
+}  // namespace opaline

@@ -1,0 +1,44 @@
+#include "libpp/annotate/annotation.h"
+
+#include "libpp/formats/text_format.h"
+
+namespace opaline {
+
+std::string format_counts(const Report& report, const Amounts& amounts) {
+  std::string text;
+  for (size_t i = 0; i < report.columns(); ++i) {
+    // Six digits would run into the column before.
+    append_format(text, "{}{:6} {}", i > 0 && amounts[i].samples > 99999 ? " " : "", amounts[i].samples,
+                  format_percent(percent(amounts[i], report.totals[i])));
+  }
+  return text;
+}
+
+std::string annotated_line(const Report& report, const Amounts* amounts, std::string_view line) {
+  const size_t classes = report.columns();
+  std::string text = amounts == nullptr ? std::string(14 * classes, ' ') : format_counts(report, *amounts);
+  text.append(2 * classes - 1, ' ') += ':';
+  if (line.ends_with('\r')) line.remove_suffix(1);
+  for (size_t tab = 0; (tab = line.find('\t')) != std::string_view::npos; line.remove_prefix(tab + 1))
+    text.append(printable(line.substr(0, tab))) += '\t';
+  return text + printable(line);
+}
+
+std::string function_totals(Report& report, std::span<const SymbolRow* const> functions) {
+  std::string text = " /* ";
+  Amounts total;
+  for (const SymbolRow* row : functions) {
+    text.append(report.functions().name(row->key.function)) += ' ';
+    if (functions.size() > 1) text.append(format_counts(report, row->amounts)) += ", ";
+    total.add(row->amounts);
+  }
+  return sformat("{}total: {} */", text, format_counts(report, total));
+}
+
+std::string comment_block(const std::vector<std::string>& lines) {
+  std::string text = "/* \n";
+  for (const std::string& line : lines) append_format(text, " * {}\n", printable(line));
+  return text + " */\n";
+}
+
+}  // namespace opaline

@@ -1,0 +1,205 @@
+#include "libpp/annotate/assembly_annotation.h"
+
+#include <atomic>
+#include <future>
+#include <map>
+#include <thread>
+
+#include "libpp/annotate/annotation.h"
+#include "libpp/annotate/objdump.h"
+#include "libpp/views/symbol_list.h"
+#include "libutil/error.h"
+
+namespace opaline {
+namespace {
+
+struct ListedFunction {
+  const ElfFile* file = nullptr;
+  const Section* section = nullptr;
+  uint64_t start = 0;
+  uint64_t end = 0;
+  std::string title{};
+  std::map<uint64_t, const Amounts*> samples{};  // by address
+  std::string text{};
+  size_t addresses_listed = 0;
+};
+
+// Functions of one section, by address, for one run of objdump.
+using Batch = std::vector<ListedFunction*>;
+
+// Each section of a module starts at 0.
+uint64_t origin_of(const ListedFunction& function) {
+  return function.file->header().e_type == ET_REL && function.section != nullptr ? function.section->sh_addr
+                                                                                 : 0;
+}
+
+ListedFunction describe(Report& report, const SymbolRow& row) {
+  const Function& function = report.functions()[row.key.function];
+  const ImageFiles& files = report.binaries.search(function.image).files;
+  // The file with the symbols also says which code is ARM and which is Thumb.
+  const bool has_twin = files.debug->has_code();
+  const auto address = [&](uint64_t offset) {
+    return address_of(files.segments, offset).value_or(offset) + (has_twin ? files.debug_bias : 0);
+  };
+  ListedFunction listed{.file = has_twin ? files.debug.get() : files.binary.get(),
+                        .start = address(function.start)};
+  listed.end = listed.start + function.size;
+  for (const Section& section : listed.file->sections()) {
+    if (section.is_code() && listed.start - section.sh_addr < section.sh_size) listed.section = &section;
+  }
+  listed.title =
+      sformat("{:0{}x} <{}>:{}\n", listed.start - origin_of(listed), listed.file->is_64_bit() ? 16 : 8,
+              printable(function.symbol), function_totals(report, std::array{&row}));
+  for (const auto& [offset, amounts] : row.by_offset) listed.samples[address(offset)] = &amounts;
+  return listed;
+}
+
+// The bytes that objdump lists in the time that it takes to start, and to read the symbols and the section.
+uint64_t cost_of_a_run(const ListedFunction& function) {
+  uint64_t bytes = (32 << 10) + (function.section == nullptr ? 0 : function.section->sh_size / 256);
+  for (const char* const name : {".symtab", ".dynsym"}) {
+    if (const Section* const table = function.file->section(name)) bytes += table->sh_size / 4;
+  }
+  return bytes;
+}
+
+std::vector<Batch> make_batches(std::vector<ListedFunction>& functions) {
+  constexpr uint64_t kLongestBatch = 16;  // in runs, so that all CPUs get a share
+  Batch sorted;
+  for (ListedFunction& function : functions) sorted.push_back(&function);
+  std::ranges::sort(sorted, {}, [](const ListedFunction* one) { return std::pair(one->file, one->start); });
+  std::vector<Batch> batches;
+  for (ListedFunction* const function : sorted) {
+    const uint64_t run = cost_of_a_run(*function);
+    const ListedFunction* const last = batches.empty() ? nullptr : batches.back().back();
+    if (last == nullptr || last->file != function->file || last->section != function->section ||
+        function->start - last->end > run ||
+        function->end - batches.back().front()->start > kLongestBatch * run) {
+      batches.emplace_back();
+    }
+    batches.back().push_back(function);
+  }
+  return batches;
+}
+
+// Fills in the texts of a batch. It only reads the report, so several can run at once.
+class Listing {
+ public:
+  Listing(const Report& report, const Batch& batch)
+      : report_(report), batch_(batch), origin_(origin_of(*batch.front())) {}
+
+  void run(std::vector<std::string> arguments) {
+    const ListedFunction& first = *batch_.front();
+    if (first.file->header().e_type == ET_REL && first.section != nullptr)
+      arguments.push_back("--section=" + first.section->name);
+    arguments.push_back(sformat("--start-address=0x{:x}", first.start - origin_));
+    arguments.push_back(sformat("--stop-address=0x{:x}", batch_.back()->end - origin_));
+    disassemble(*first.file, arguments, [this](std::string_view line) { take_line(line); });
+    write_held(UINT64_MAX);
+  }
+
+ private:
+  // An instruction is "  ADDRESS:<tab>text".
+  [[nodiscard]] std::optional<uint64_t> instruction_address(std::string_view line) const {
+    const std::string_view label = take_field(line, ':');
+    const auto number = line.starts_with('\t') || line.starts_with("  ")
+                            ? parse_number<uint64_t>(trim(label), 16)
+                            : std::nullopt;
+    return number ? std::optional(*number + origin_) : number;
+  }
+
+  void take_line(std::string_view line) {
+    const auto place = instruction_address(line);
+    if (!place) {
+      // objdump's own label would be a neighbour's name where the file is stripped.
+      const bool is_label =
+          line.ends_with(">:") && parse_number<uint64_t>(line.substr(0, line.find(' ')), 16);
+      if (is_label && !heading_) heading_ = remarks_;
+      is_label ? remarks_.clear() : void(remarks_.append(annotated_line(report_, nullptr, line)) += '\n');
+      return;
+    }
+    write_held(*place);
+    for (; next_ < batch_.size() && batch_[next_]->start <= *place; ++next_) {
+      current_ = batch_[next_]->start == *place ? batch_[next_] : nullptr;
+      if (current_ != nullptr) current_->text = heading_.value_or("") + current_->title;
+    }
+    if (current_ != nullptr && *place < current_->end) {
+      current_->text += remarks_;
+      held_ = {*place, std::string(line)};
+    }
+    remarks_.clear();
+  }
+
+  // An instruction gets all the samples up to the next one, so that the lines add up to the function.
+  void write_held(uint64_t end) {
+    if (!held_) return;
+    Amounts sum;
+    for (auto sample = current_->samples.lower_bound(held_->first);
+         sample != current_->samples.end() && sample->first < end; ++sample) {
+      sum.add(*sample->second);
+      ++current_->addresses_listed;
+    }
+    current_->text.append(annotated_line(report_, sum.sum().samples == 0 ? nullptr : &sum, held_->second)) +=
+        '\n';
+    held_.reset();
+  }
+
+  const Report& report_;
+  const Batch& batch_;
+  uint64_t origin_;
+  size_t next_ = 0;
+  ListedFunction* current_ = nullptr;
+  std::optional<std::string> heading_;
+  std::string remarks_;  // source lines
+  std::optional<std::pair<uint64_t, std::string>> held_;
+};
+
+void list_batches(const Report& report, const std::vector<Batch>& batches,
+                  const std::vector<std::string>& arguments) {
+  constexpr unsigned kMostAtOnce = 8;  // each objdump holds a whole section in memory
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t i = 0; (i = next++) < batches.size();) {
+      Listing(report, batches[i]).run(arguments);
+      // Data between functions can put objdump out of step.
+      for (ListedFunction* const function : batches[i]) {
+        if (batches[i].size() > 1 && function->addresses_listed < function->samples.size())
+          Listing(report, {function}).run(arguments);
+      }
+    }
+  };
+  std::vector<std::future<void>> workers(std::clamp(std::thread::hardware_concurrency(), 1U, kMostAtOnce));
+  for (std::future<void>& worker : workers) worker = std::async(work);
+  for (std::future<void>& worker : workers) worker.get();
+}
+
+}  // namespace
+
+void annotate_assembly(Report& report, const std::vector<std::string>& objdump_arguments, Output& out,
+                       const Notify& notify) {
+  const std::vector<SymbolRow> rows = list_symbols(report);
+  std::vector<ListedFunction> functions;
+  std::map<uint32_t, uint64_t> left_out;
+  for (const SymbolRow& row : rows) {
+    const Function& function = report.functions()[row.key.function];
+    if (function.size != 0 && report.binaries.search(function.image).files.binary) {
+      functions.push_back(describe(report, row));
+    } else {
+      left_out[function.image] += row.amounts.sum().samples;
+    }
+  }
+  for (const auto& [image, samples] : left_out) {
+    const bool lacks_file =
+        report.binaries.can_have_file(image) && !report.binaries.search(image).files.binary;
+    notify(sformat(
+        "{} in {} cannot be listed: {}", counted(samples, "sample"), report.profile.images[image].path,
+        lacks_file ? report.binaries.explain_lack(image, "code") : "they are in no function of a file"));
+  }
+  if (functions.empty())
+    throw Error("cannot annotate assembly", "there is no binary for any selected function",
+                "give it with --root or --image-path");
+  list_batches(report, make_batches(functions), objdump_arguments);
+  for (const ListedFunction& function : functions) out.write(function.text);
+}
+
+}  // namespace opaline

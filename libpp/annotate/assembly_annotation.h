@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "libpp/model/report.h"
+#include "libutil/output.h"
+
+namespace opaline {
+
+// Lists each function that reaches the threshold. Throws Error if there is a file for none of them.
+void annotate_assembly(Report& report, const std::vector<std::string>& objdump_arguments, Output& out,
+                       const Notify& notify);
+
+}  // namespace opaline

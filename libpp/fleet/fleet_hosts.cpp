@@ -1,0 +1,70 @@
+#include "libpp/fleet/fleet_hosts.h"
+
+#include "libpp/fleet/fleet_filter.h"
+#include "libpp/fleet/fleet_selection.h"
+#include "libpp/formats/text_format.h"
+#include "libutil/error.h"
+
+namespace opaline {
+
+std::vector<HostShare> list_hosts(const FleetAddress& address, const Specification& specification,
+                                  const ReportOptions& options, const Notify& notify) {
+  ClickHouse server(address, notify);
+  const FleetSelection selection(server, specification);
+  const auto in_symbols = [](const char* negation, const std::vector<std::string>& names) {
+    return names.empty() ? "1"
+                         : sformat("function GLOBAL {}IN (SELECT id FROM functions FINAL WHERE {})", negation,
+                                   sql_among("symbol", names));
+  };
+  const std::string wanted =
+      combine({sample_condition(specification), in_symbols("", options.included_symbols),
+               in_symbols("NOT ", options.excluded_symbols)},
+              " AND ", "1");
+  RowReader rows =
+      server.select(sformat("SELECT run, toUInt8({}) AS is_wanted, sum(samples), sum(weight) FROM samples "
+                            "WHERE {} GROUP BY run, is_wanted",
+                            wanted == "1" ? "samples >= 0" : wanted, selection.samples));
+  std::map<std::pair<std::string, std::string>, HostShare> by_host;
+  uint8_t is_wanted = 0;
+  db::Amount amount;
+  for (uint64_t id = 0; rows.next(id, is_wanted, amount.samples, amount.weight);) {
+    const auto run = selection.runs.find(id);
+    if (run == selection.runs.end() || run->second.kind == 0) continue;
+    const HostShare fresh{run->second.host, selection.kinds.at(run->second.kind).event.name, {}, {}};
+    HostShare& share = by_host.try_emplace({fresh.event, fresh.host}, fresh).first->second;
+    share.whole += amount;
+    if (is_wanted != 0) share.selected += amount;
+  }
+  std::vector<HostShare> hosts;
+  for (auto& [key, share] : by_host) {
+    if (share.selected.samples != 0 && percent(share.selected, share.whole) >= options.threshold)
+      hosts.push_back(std::move(share));
+  }
+  if (hosts.empty())
+    throw Error("no samples selected", "no host has any in those symbols",
+                "give exact names, as '--symbols --demangle=none' shows them");
+  std::ranges::stable_sort(
+      hosts, {}, [](const HostShare& share) { return std::pair(share.event, ~magnitude(share.selected)); });
+  return hosts;
+}
+
+void write_hosts_text(const std::vector<HostShare>& hosts, const ReportOptions& options, Output& out) {
+  if (options.header)
+    out.print("{}{:>11} {:>10}  {:<16} host\n", options.terminal.bar(), "samples", "% of host", "event");
+  for (const auto& [host, event, selected, whole] : hosts) {
+    out.print("{}{:11}    {}  {:<16} {}\n", options.terminal.bar(percent(selected, whole)), selected.samples,
+              format_percent(percent(selected, whole)), printable(event), printable(host));
+  }
+}
+
+void write_hosts_table(const std::vector<HostShare>& hosts, TableWriter& table) {
+  for (const auto& [host, event, selected, whole] : hosts)
+    table.add({{"event", event},
+               {"host", host},
+               {"samples", selected.samples},
+               {"percent", percent(selected, whole)},
+               {"host_samples", whole.samples}});
+  table.finish();
+}
+
+}  // namespace opaline

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+
+#include "libpp/fleet/clickhouse.h"
+#include "libpp/model/specification.h"
+
+namespace opaline {
+
+// The runs and slices of a fleet that a specification selects, and what they add up to.
+class FleetSelection {
+ public:
+  struct Run {
+    uint64_t kind = 0;
+    std::string host;
+    uint64_t samples = 0;
+    uint64_t missing_slices = 0;
+    bool ended = false;
+    db::Statistics statistics{};
+    std::vector<std::string> notes{};
+  };
+
+  // Throws Error if there are none.
+  FleetSelection(ClickHouse& server, const Specification& specification);
+
+  std::map<uint64_t, Run> runs;
+  std::map<uint64_t, db::Run> kinds;  // a run that stands for each
+  db::Period extent{INT64_MAX, INT64_MIN};
+  bool is_all_time = true;
+  // Conditions for the two tables. That for samples goes only by runs and time.
+  std::string slices;
+  std::string samples;
+};
+
+}  // namespace opaline

@@ -1,0 +1,242 @@
+#include "libpp/fleet/fleet_source.h"
+
+#include <set>
+
+#include "libdb/node_table.h"
+#include "libpp/fleet/fleet_filter.h"
+#include "libpp/fleet/fleet_schema.h"
+#include "libpp/fleet/fleet_selection.h"
+#include "libutil/clock.h"
+#include "libutil/error.h"
+#include "libutil/text.h"
+
+namespace opaline {
+namespace {
+
+class FleetReader {
+ public:
+  FleetReader(const FleetRequest& request, const Specification& specification, const Notify& notify)
+      : request_(request),
+        server_(request.address, notify),
+        selection_(server_, specification),
+        condition_(combine({selection_.samples, sample_condition(specification)}, " AND ", "1")),
+        step_((request.resolution.step_for(selection_.extent) + kSecond - 1) / kSecond) {}
+
+  Profile read() {
+    add_events();
+    read_intervals();
+    read_rows();
+    read_threads();
+    request_.needs_stacks ? read_stacks() : read_leaves();
+    profile_.finish();
+    return std::move(profile_);
+  }
+
+ private:
+  void add_events() {
+    std::set<std::string> hosts;
+    for (const auto& [id, run] : selection_.runs) hosts.insert(run.host);
+    for (auto& [kind, run] : selection_.kinds) {
+      if (hosts.size() > 1)
+        run.machine.host = sformat("{} and {}", run.machine.host, counted(hosts.size() - 1, "other host"));
+      events_[kind] = profile_.add_event(run);
+    }
+    for (const auto& [id, run] : selection_.runs) {
+      if (!events_.contains(run.kind)) continue;
+      ProfileEvent& event = profile_.events[events_[run.kind]];
+      event.samples += run.samples;
+      event.statistics += run.statistics;
+      for (const std::string& note : run.notes) profile_.add_notice(note);
+      profile_.is_complete &= (run.ended || !selection_.is_all_time) && run.missing_slices == 0;
+      if (run.missing_slices != 0)
+        profile_.add_notice(
+            "some slices were dropped or damaged before they were pushed; run oppush more often, or raise "
+            "--max-size");
+    }
+  }
+
+  void read_intervals() {
+    if (step_ == 0) return void(profile_.add_interval(0, {selection_.extent}));
+    const std::string step = sformat(
+        "toInt64(intDiv(intDiv(greatest(intDiv(begin_ns, 2) + intDiv(end_ns, 2), 0), {}), {})) AS step",
+        kSecond, step_);
+    RowReader rows =
+        server_.select(sformat("SELECT {}, min(begin_ns), max(end_ns), counter_names, sumForEach(counters), "
+                               "maxForEach(counters) FROM slices WHERE {} GROUP BY step, counter_names",
+                               step, selection_.slices));
+    db::Period period;
+    std::vector<std::string> names;
+    std::vector<uint64_t> sums;
+    std::vector<uint64_t> largest;
+    for (int64_t number = 0; rows.next(number, period.begin, period.end, names, sums, largest);) {
+      Interval interval{period};
+      for (size_t i = 0; i < std::min({names.size(), sums.size(), largest.size()}); ++i)
+        interval.counters[profile_.counters.intern(names[i])] =
+            largest[i] == db::kUnknownCount ? db::kUnknownCount : sums[i];
+      profile_.add_interval(number, interval);
+    }
+  }
+
+  // Until the tables are read, a row's thread and node are places in `threads_` and `code_`.
+  void read_rows() {
+    const bool separates = std::ranges::any_of(
+        profile_.events, [](const ProfileEvent& event) { return event.run.separate_threads; });
+    const bool by_thread = request_.needs_threads || (separates && !request_.merging.tgid);
+    // Numbers mean little across hosts, and would multiply the rows.
+    const bool by_number = (separates && !request_.merging.tgid) ||
+                           (by_thread && selection_.runs.size() == selection_.kinds.size());
+    const std::string keys =
+        sformat("kind, {}, {}, cpu{}{}", by_thread ? "thread" : "application",
+                request_.needs_stacks ? "stack" : "function", by_number ? ", pid, tid" : "",
+                step_ == 0 ? "" : sformat(", toInt64(intDiv(toUInt32(time), {}))", step_));
+    RowReader rows = server_.select(sformat(
+        "SELECT sum(samples), sum(weight), {0} FROM samples WHERE {1} GROUP BY {0}", keys, condition_));
+    Row row;
+    ThreadKey thread;
+    int64_t step = 0;
+    for (uint64_t kind = 0, code = 0;
+         rows.next(row.amount.samples, row.amount.weight, kind, thread.id, code, row.cpu);) {
+      if (by_number) rows.next(thread.pid, thread.tid);
+      if (step_ != 0) rows.next(step);
+      // Pushed since the selection was made.
+      const auto interval = profile_.find_interval(step);
+      if (!events_.contains(kind) || !interval) continue;
+      profile_.rows.push_back(
+          {events_[kind], threads_.intern(thread), row.cpu, code_.intern(code), row.amount, *interval});
+    }
+  }
+
+  [[nodiscard]] static Error lacks(const char* what) {
+    return {"cannot read the fleet", sformat("samples refer to {} that the server lacks", what),
+            "delete from that table only what no sample uses"};
+  }
+
+  void read_threads() {
+    Interner<uint64_t> ids;
+    for (const ThreadKey& key : threads_.values()) ids.intern(key.id);
+    if (ids.size() == 0) return;
+    HashMap<uint64_t, db::Thread> named;
+    RowReader rows = server_.select(
+        "SELECT id, application, process, name, cgroup FROM threads WHERE id IN wanted", ids.values());
+    db::Thread thread;
+    for (uint64_t id = 0; rows.next(id, thread.application, thread.process, thread.name, thread.cgroup);)
+      named[id] = thread;
+    if (named.size() != ids.size()) throw lacks("threads");
+    std::vector<uint32_t> places;
+    for (const ThreadKey& key : threads_.values()) {
+      thread = named[key.id];
+      thread.pid = key.pid;
+      thread.tid = key.tid;
+      places.push_back(profile_.threads.intern(thread));
+    }
+    for (Row& row : profile_.rows) row.thread = places[row.thread];
+  }
+
+  // The image and the start of each.
+  std::vector<db::Frame> read_functions(const Interner<uint64_t>& ids) {
+    std::vector<db::Frame> starts(ids.size(), {db::kNone, 0});
+    if (starts.empty()) return starts;
+    RowReader rows = server_.select(
+        "SELECT id, symbol, start, size, image, image_kind, identity, origin, names_hash, segments FROM "
+        "functions WHERE id IN wanted",
+        ids.values());
+    NamedRange function;
+    db::Image image;
+    uint8_t kind = 0;
+    std::vector<uint64_t> segments;
+    std::vector<uint64_t> generated;
+    for (uint64_t id = 0; rows.next(id, function.name, function.start, function.size, image.path, kind,
+                                    image.identity, image.origin, image.names_hash, segments);) {
+      image.kind = std::min(static_cast<db::ImageKind>(kind), db::ImageKind::kNamesOnly);
+      image.segments.clear();
+      for (size_t i = 0; i + 2 < segments.size(); i += 3)
+        image.segments.push_back({segments[i], segments[i + 1], segments[i + 2]});
+      const uint32_t place = profile_.add_image(image);
+      starts.at(ids.find(id).value_or(db::kNone)) = {place, function.start};
+      if (image.kind == db::ImageKind::kAnonymous && function.size <= 1) {
+        generated.push_back(id);
+      } else if (!function.name.empty()) {
+        profile_.symbols[place].push_back(function);
+      }
+    }
+    for (const auto& [id, name] : current_symbols(server_, generated)) {
+      const db::Frame& start = starts.at(ids.find(id).value_or(db::kNone));
+      if (!name.empty()) profile_.symbols[start.image].push_back({start.offset, 1, name});
+    }
+    if (std::ranges::count(starts, db::kNone, &db::Frame::image) != 0) throw lacks("functions");
+    return starts;
+  }
+
+  void read_leaves() {
+    for (const db::Frame& start : read_functions(code_))
+      profile_.nodes.push_back({db::kNone, profile_.frames.intern(start)});
+  }
+
+  void read_stacks() {
+    constexpr size_t kStacksAtOnce = 200'000;
+    Interner<uint64_t> functions;
+    Interner<db::Frame> frames;  // with a place in `functions` for an image
+    db::NodeTable nodes;
+    std::vector<uint32_t> leaves(code_.size(), db::kNone);
+    std::vector<uint64_t> ids = code_.values();
+    std::ranges::sort(ids);  // so that each query reads only its own part of the table
+    for (size_t first = 0; first < ids.size(); first += kStacksAtOnce) {
+      const auto wanted = std::span(ids).subspan(first, std::min(kStacksAtOnce, ids.size() - first));
+      RowReader rows = server_.select(
+          sformat("SELECT id, functions, offsets FROM stacks WHERE id BETWEEN {} AND {} AND id IN wanted",
+                  wanted.front(), wanted.back()),
+          wanted);
+      std::vector<uint64_t> stack;
+      std::vector<uint64_t> offsets;
+      for (uint64_t id = 0; rows.next(id, stack, offsets);) {
+        uint32_t node = db::kNone;
+        for (size_t i = std::min(stack.size(), offsets.size()); i-- > 0;)
+          node = nodes.intern({node, frames.intern({functions.intern(stack[i]), offsets[i]})});
+        leaves.at(code_.find(id).value_or(db::kNone)) = node;
+      }
+    }
+    if (std::ranges::count(leaves, db::kNone) != 0) throw lacks("stacks");
+    const std::vector<db::Frame> starts = read_functions(functions);
+    for (const db::Node& node : nodes.values())
+      profile_.nodes.push_back({node.parent, profile_.frames.intern({starts[frames[node.frame].image].image,
+                                                                     frames[node.frame].offset})});
+    for (Row& row : profile_.rows) row.node = leaves[row.node];
+  }
+
+  struct ThreadKey {
+    uint64_t id = 0;
+    uint32_t pid = db::kNone;
+    uint32_t tid = db::kNone;
+
+    bool operator==(const ThreadKey&) const = default;
+    [[nodiscard]] size_t hash() const { return hash_of(id, pid, tid); }
+  };
+
+  const FleetRequest& request_;
+  ClickHouse server_;
+  FleetSelection selection_;
+  std::string condition_;
+  int64_t step_;  // seconds
+  Profile profile_;
+  HashMap<uint64_t, uint32_t> events_;  // by kind
+  Interner<ThreadKey> threads_;
+  Interner<uint64_t> code_;  // stacks or functions
+};
+
+Error nothing_selected(const Specification& specification) {
+  return {"no samples selected",
+          sformat("'{}' matches nothing in the selected hosts and period", join(specification.words, " ")),
+          "leave out a term, to see what there is"};
+}
+
+}  // namespace
+
+Profile load_fleet_profile(const FleetRequest& request, const Specification& specification,
+                           const Notify& notify) {
+  Profile profile = FleetReader(request, specification, notify).read();
+  std::ranges::for_each(profile.notices, notify);
+  if (profile.rows.empty()) throw nothing_selected(specification);
+  return profile;
+}
+
+}  // namespace opaline

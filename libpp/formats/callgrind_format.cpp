@@ -1,0 +1,95 @@
+#include "libpp/formats/callgrind_format.h"
+
+#include <cctype>
+
+#include "config.h"
+#include "libpp/views/call_graph.h"
+#include "libpp/views/even_samples.h"
+
+namespace opaline {
+namespace {
+
+class CallgrindWriter {
+ public:
+  CallgrindWriter(Report& report, Output& out) : report_(report), functions_(report.functions()), out_(out) {}
+
+  void write() {
+    out_.print("# callgrind format\nversion: 1\ncreator: {}\ncmd: {}\npositions: line\nevents:",
+               PACKAGE_STRING, printable(report_.profile.events.front().run.target));
+    for (const SampleClass& column : report_.grouping.classes()) {
+      std::string name = report_.profile.events[column.event].run.event.name;
+      std::ranges::replace_if(
+          name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+      out_.print(" {}", name);
+    }
+    out_.print("\nsummary:{}\n", costs(report_.totals));
+    for (const SymbolRow& row : count_symbols(report_)) write_self(row);
+    for (const CallBlock& block : list_call_graph(report_, NamelessArcs::kKeep)) write_calls(block);
+  }
+
+ private:
+  [[nodiscard]] std::string costs(const Amounts& amounts) const {
+    std::string text;
+    for (size_t i = 0; i < report_.columns(); ++i) append_format(text, " {}", amounts[i].samples);
+    return text;
+  }
+
+  // A name is given once, and then by its number. That also keeps one that starts with "(" from being
+  // misread.
+  static std::string reference(Interner<std::string>& known, const std::string& name) {
+    const uint32_t before = known.size();
+    const uint32_t id = known.intern(name);
+    return id == before ? sformat("({}) {}", id + 1, printable(name)) : sformat("({})", id + 1);
+  }
+
+  SourceLine start_of(uint32_t function) {
+    const SourceLine line = report_.options.naming.lines ? functions_.line(function) : SourceLine();
+    return line.file.empty() ? SourceLine{report_.profile.images[functions_[function].image].path, 0} : line;
+  }
+
+  void write_name(const char* prefix, uint32_t function) {
+    out_.print("{0}ob={1}\n{0}{2}={3}\n{0}fn={4}\n", prefix,
+               reference(objects_, report_.profile.images[functions_[function].image].path),
+               *prefix == '\0' ? "fl" : "fi", reference(files_, start_of(function).file),
+               reference(names_, functions_.name(function)));
+  }
+
+  void write_self(const SymbolRow& row) {
+    const uint32_t function = row.key.function;
+    const SourceLine start = start_of(function);
+    out_.write("\n");
+    write_name("", function);
+    if (row.by_offset.empty()) out_.print("{}{}\n", start.line, costs(row.amounts));
+    for (const auto& [offset, amounts] : row.by_offset) {
+      const SourceLine line = functions_.line(functions_[function].image, offset);
+      out_.print("{}{}\n", line.file == start.file ? line.line : start.line, costs(amounts));
+    }
+  }
+
+  void write_calls(const CallBlock& block) {
+    if (block.callees.empty()) return;
+    out_.write("\n");
+    write_name("", block.self.key.function);
+    for (const SymbolRow& callee : block.callees) {
+      write_name("c", callee.key.function);
+      out_.print("calls={} {}\n{}{}\n", callee.amounts.sum().samples, start_of(callee.key.function).line,
+                 start_of(block.self.key.function).line, costs(callee.amounts));
+    }
+  }
+
+  Report& report_;
+  Functions& functions_;
+  Output& out_;
+  Interner<std::string> objects_;
+  Interner<std::string> files_;
+  Interner<std::string> names_;
+};
+
+}  // namespace
+
+void write_callgrind(Report& report, Output& out) {
+  even_out_samples(report);
+  CallgrindWriter(report, out).write();
+}
+
+}  // namespace opaline

@@ -1,0 +1,276 @@
+#include "libpp/formats/page_data.h"
+
+#include <cmath>
+#include <map>
+#include <numeric>
+
+#include "libdb/columns.h"
+#include "libdb/describe.h"
+#include "libpp/formats/text_format.h"
+#include "libpp/model/calendar.h"
+#include "libpp/views/flame_tree.h"
+#include "libutil/clock.h"
+#include "libutil/json.h"
+
+namespace opaline {
+namespace {
+
+constexpr size_t kMostThreads = 1000;
+constexpr size_t kMostFunctionsWithSource = 500;
+constexpr size_t kMostLines = 12;
+// A weight is stored in these parts of the mean one.
+constexpr double kWeightGrain = 4096;
+// Nodes and rows take about 1.7 bytes each. Past this many the timeline gets coarser, to keep the page small.
+constexpr size_t kMostEntries = 1'900'000;
+constexpr size_t kFewestIntervals = 16;
+
+// 0 where samples are alike. A coarse step packs better, and only the lightest rows need a fine one.
+uint64_t stored_weight(const db::Amount& amount, const db::Amount& whole) {
+  if (whole.weight == 0) return 0;
+  constexpr double kCoarseStep = 64;
+  const double parts = percent(amount, whole) / 100 * static_cast<double>(whole.samples) * kWeightGrain;
+  const double step = parts < 4 * kCoarseStep ? 1 : kCoarseStep;
+  return static_cast<uint64_t>(std::max(1.0, std::round(parts / step) * step));
+}
+
+struct Group {
+  uint32_t side;  // 1 for the baseline
+  uint32_t event;
+  uint32_t thread;
+  uint32_t interval;
+
+  auto operator<=>(const Group&) const = default;
+};
+
+struct PageRow {
+  Group group;
+  uint32_t node;
+  db::Amount amount;
+};
+
+class PageData {
+ public:
+  PageData(Report& report, const PageRequest& request) : report_(report), request_(request) {
+    add_side(report, 0);
+    if (request.baseline != nullptr) add_side(*request.baseline, 1);
+  }
+
+  std::string encode() {
+    const std::string tree = encode_tree();
+    merge_rows();
+    while (flames_.tree.size() + rows_.size() > kMostEntries &&
+           report_.profile.intervals.size() >> coarseness_ >= 2 * kFewestIntervals) {
+      ++coarseness_;
+      for (PageRow& row : rows_) row.group.interval /= 2;
+      merge_rows();
+    }
+    return sformat("{}\n", describe()) + tree + encode_rows();
+  }
+
+ private:
+  // The small threads of a build, say, become one for each application.
+  std::vector<uint32_t> add_threads(const Profile& profile) {
+    std::vector<uint64_t> samples(profile.threads.size());
+    for (const Row& row : profile.rows) samples[row.thread] += row.amount.samples;
+    std::vector<uint32_t> order(samples.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](uint32_t thread) { return samples[thread]; });
+    std::vector<uint32_t> ids(order.size());
+    for (size_t rank = 0; rank < order.size() && samples[order[rank]] != 0; ++rank) {
+      const db::Thread& thread = profile.threads[order[rank]];
+      const std::string name(thread.application.starts_with('/') ? base_name(thread.application)
+                                                                 : thread.application);
+      ids[order[rank]] =
+          threads_.intern(rank < kMostThreads ? db::Thread{thread.pid, thread.tid, thread.name, name}
+                                              : db::Thread{db::kNone, db::kNone, "others", name});
+    }
+    return ids;
+  }
+
+  void add_side(Report& report, uint32_t side) {
+    const std::vector<uint32_t> threads = add_threads(report.profile);
+    labels_[side] = flames_.add(report, [&](const Row& row, uint32_t node) {
+      const uint32_t interval = side == 0 && row.interval != db::kNone ? row.interval : 0;
+      rows_.push_back(
+          {{side, report.grouping.class_of(row), threads[row.thread], interval}, node, row.amount});
+    });
+  }
+
+  // Depth first, so a node needs only its label and how many levels end before it.
+  std::string encode_tree() {
+    db::ColumnWriter endings;
+    db::ColumnWriter labels;
+    std::vector<uint32_t> places(flames_.tree.size());
+    uint32_t place = 0;
+    size_t next_depth = 0;
+    flames_.walk([&](uint32_t node, size_t depth) {
+      places[node] = place++;
+      endings.number(std::exchange(next_depth, depth + 1) - depth);
+      labels.number(flames_.tree[node].frame);
+      return true;
+    });
+    for (PageRow& row : rows_) row.node = places[row.node];
+    return endings.bytes() + labels.bytes();
+  }
+
+  void merge_rows() {
+    const auto key = [](const PageRow& row) { return std::pair(row.group, row.node); };
+    std::ranges::sort(rows_, {}, key);
+    size_t kept = 0;
+    for (size_t i = 1; i < rows_.size(); ++i) {
+      key(rows_[i]) == key(rows_[kept]) ? void(rows_[kept].amount += rows_[i].amount)
+                                        : void(rows_[++kept] = rows_[i]);
+    }
+    rows_.resize(kept + 1);
+  }
+
+  [[nodiscard]] std::string encode_rows() const {
+    std::array<db::ColumnWriter, 4> columns;
+    auto& [groups, nodes, samples, weights] = columns;
+    for (size_t first = 0, end = 0; first < rows_.size(); first = end) {
+      const Group& group = rows_[first].group;
+      const db::Amount whole = (group.side == 0 ? report_ : *request_.baseline).totals[group.event];
+      for (end = first; end < rows_.size() && rows_[end].group == group; ++end) {
+        const db::Amount& amount = rows_[end].amount;
+        nodes.increase(rows_[end].node, end == first ? 0 : rows_[end - 1].node);
+        samples.number(amount.samples);
+        weights.number(stored_weight(amount, whole));
+      }
+      for (const size_t value :
+           std::array<size_t, 5>{group.side, group.event, group.thread, group.interval, end - first})
+        groups.number(value);
+    }
+    return groups.bytes() + nodes.bytes() + samples.bytes() + weights.bytes();
+  }
+
+  void write_intervals() {
+    const Profile& profile = report_.profile;
+    json_.begin_array();
+    for (size_t first = 0; first < profile.intervals.size(); first += size_t{1} << coarseness_) {
+      Interval sum = profile.intervals[first];
+      for (size_t i = first + 1; i < std::min(first + (size_t{1} << coarseness_), profile.intervals.size());
+           ++i)
+        sum.add(profile.intervals[i]);
+      std::vector<std::optional<uint64_t>> counters(profile.counters.size());
+      for (const auto& [counter, value] : sum.counters)
+        counters[counter] = value == db::kUnknownCount ? std::nullopt : std::optional(value);
+      json_.object("from", format_time(sum.period.begin), "to", format_time(sum.period.end), "begin",
+                   to_seconds(sum.period.begin), "end", to_seconds(sum.period.end), "counters", counters);
+    }
+    json_.end_array();
+  }
+
+  void write_changes() {
+    json_.begin_array();
+    for (const Change& change : request_.changes) {
+      const uint32_t label = labels_[change.owner == &report_ ? 0 : 1][change.row.key.function];
+      for (size_t event = 0; event < change.verdicts.size(); ++event) {
+        const Verdict& verdict = change.verdicts[event];
+        if (verdict.is_real) json_.object("event", event, "label", label, "percent", verdict.percent);
+      }
+    }
+    json_.end_array();
+  }
+
+  void write_sources() {
+    struct Lines {
+      db::Amount amount;
+      std::map<std::pair<std::string, uint32_t>, db::Amount> by_line;
+    };
+    HashMap<uint64_t, db::Amount> by_frame;
+    for (const Row& row : request_.sources ? std::span(report_.profile.rows) : std::span<Row>())
+      by_frame[uint64_t{report_.grouping.class_of(row)} << 32 | report_.profile.nodes[row.node].frame] +=
+          row.amount;
+    std::map<std::pair<uint32_t, uint32_t>, Lines> by_label;  // and event
+    for (const auto& [key, amount] : by_frame) {
+      const db::Frame& frame = report_.profile.frames[static_cast<uint32_t>(key)];
+      const SourceLine line = report_.functions().line(frame.image, frame.offset);
+      if (line.file.empty()) continue;
+      Lines& lines = by_label[{labels_[0][report_.functions().at(static_cast<uint32_t>(key)).back()],
+                               static_cast<uint32_t>(key >> 32)}];
+      lines.amount += amount;
+      lines.by_line[{line.file, line.line}] += amount;
+    }
+    const auto largest = [](const auto& map, size_t count, const auto& size_of) {
+      std::vector<const typename std::remove_cvref_t<decltype(map)>::value_type*> entries;
+      entries.reserve(map.size());
+      for (const auto& entry : map) entries.push_back(&entry);
+      std::ranges::stable_sort(entries, std::greater(),
+                               [&](const auto* entry) { return size_of(entry->second); });
+      entries.resize(std::min(entries.size(), count));
+      return entries;
+    };
+    json_.begin_array();
+    for (const auto* function : largest(by_label, kMostFunctionsWithSource,
+                                        [](const Lines& lines) { return magnitude(lines.amount); })) {
+      for (const auto* line : largest(function->second.by_line, kMostLines, magnitude)) {
+        json_.object("label", function->first.first, "event", function->first.second, "file",
+                     report_.file_name(line->first.first), "line", line->first.second, "samples",
+                     line->second.samples, "value", magnitude(line->second), "text",
+                     source_line(line->first.first, line->first.second));
+      }
+    }
+    json_.end_array();
+  }
+
+  std::string source_line(const std::string& file, uint32_t number) {
+    constexpr size_t kLongestLine = 240;
+    const auto [entry, is_new] = source_texts_.try_emplace(file);
+    if (is_new) entry->second = read_source(report_, *request_.sources, file).text;
+    std::string_view rest = entry->second;
+    for (uint32_t i = 1; i < number && !rest.empty(); ++i) take_field(rest, '\n');
+    std::string line(number == 0 ? "" : trim(take_field(rest, '\n')).substr(0, kLongestLine));
+    std::ranges::replace(line, '\t', ' ');
+    return line;
+  }
+
+  std::string describe() {
+    const Profile& profile = report_.profile;
+    const auto write_event = [&](const SampleClass& column) {
+      const db::Event& event = profile.events[column.event].run.event;
+      json_.object("name", event.name, "rate", db::describe_rate(event), "microseconds",
+                   seconds_per_sample(event) * 1e6, "duration", event.is_duration);
+    };
+    const auto write_thread = [&](const db::Thread& thread) {
+      const auto id = [](uint32_t number) {
+        return number == db::kNone || number == 0 ? std::nullopt : std::optional(number);
+      };
+      json_.object("pid", id(thread.pid), "tid", id(thread.tid), "name", thread.name, "process",
+                   thread.application);
+    };
+    const auto write_label = [&](const FrameLabel& label) {
+      json_.object("name", label.name, "short", label.short_name == label.name ? "" : label.short_name,
+                   "image", label.image, "kind", static_cast<int>(label.kind));
+    };
+    size_t groups = 0;
+    for (size_t i = 0; i < rows_.size(); ++i)
+      groups += i == 0 || rows_[i].group != rows_[i - 1].group ? 1 : 0;
+    json_.object(
+        "target", profile.events[report_.grouping.classes().front().event].run.target, "machine",
+        describe_profile(report_, false).front(), "titles", request_.titles, "notices", request_.notices,
+        "events", json_.each(report_.grouping.classes(), write_event), "threads",
+        json_.each(threads_.values(), write_thread), "labels",
+        json_.each(flames_.labels.values(), write_label), "counters", profile.counters.values(), "intervals",
+        [&] { write_intervals(); }, "changes", [&] { write_changes(); }, "sources", [&] { write_sources(); },
+        "nodes", flames_.tree.size(), "groups", groups, "rows", rows_.size(), "grain", kWeightGrain);
+    return json_.take();
+  }
+
+  Report& report_;
+  const PageRequest& request_;
+  FlameTree flames_;
+  std::array<std::vector<uint32_t>, 2> labels_;  // by side and function
+  Interner<db::Thread> threads_;
+  std::vector<PageRow> rows_;
+  int coarseness_ = 0;  // each interval of the page is 2 to the power of this of the profile's
+  std::map<std::string, std::string> source_texts_;
+  Json json_;
+};
+
+}  // namespace
+
+std::string encode_page_data(Report& report, const PageRequest& request) {
+  return PageData(report, request).encode();
+}
+
+}  // namespace opaline

@@ -1,0 +1,48 @@
+#include "libpp/formats/speedscope_format.h"
+
+#include <map>
+
+#include "config.h"
+#include "libpp/views/flame_tree.h"
+#include "libutil/json.h"
+
+namespace opaline {
+
+void write_speedscope(Report& report, Output& out) {
+  FlameTree flames;
+  std::vector<std::map<uint32_t, db::Amount>> by_column(report.columns());
+  flames.add(report, [&](const Row& row, uint32_t node) {
+    by_column[report.grouping.class_of(row)][node] += row.amount;
+  });
+
+  Json json;
+  const auto write_stack = [&](const auto& entry) {
+    std::vector<uint32_t> stack;
+    for (uint32_t node = entry.first; node != db::kNone; node = flames.tree[node].parent)
+      stack.push_back(flames.tree[node].frame);
+    std::ranges::reverse(stack);
+    json.value(stack);
+    out.write(json.take());
+  };
+  size_t column = 0;
+  const auto write_profile = [&](const std::map<uint32_t, db::Amount>& stacks) {
+    const db::Amount whole = report.totals[column];
+    SampleSharer sharer(whole);
+    json.object("type", "sampled", "name",
+                report.profile.events[report.grouping.classes()[column++].event].run.event.name, "unit",
+                "none", "startValue", 0, "endValue", whole.samples, "samples", json.each(stacks, write_stack),
+                "weights",
+                json.each(stacks, [&](const auto& entry) { json.value(sharer.take(entry.second)); }));
+  };
+  const auto write_frame = [&](const FrameLabel& label) {
+    json.object("name", label.name, "file", label.image);
+  };
+  json.object(
+      "$schema", "https://www.speedscope.app/file-format-schema.json", "exporter", PACKAGE_STRING, "name",
+      report.profile.events.front().run.target, "shared",
+      [&] { json.object("frames", json.each(flames.labels.values(), write_frame)); }, "profiles",
+      json.each(by_column, write_profile));
+  out.write(json.take() + "\n");
+}
+
+}  // namespace opaline

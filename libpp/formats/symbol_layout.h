@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "libpp/views/symbol_list.h"
+#include "libutil/output.h"
+
+namespace opaline {
+
+// Which of the optional columns a list has.
+struct SymbolColumns {
+  bool image = false;
+  bool application = false;
+  bool wide_addresses = false;
+  bool difference = false;
+
+  void make_room_for(Report& report, SymbolKey listed);
+};
+
+// OProfile's layout for a list of symbols.
+class SymbolLayout {
+ public:
+  SymbolLayout(Report& report, Output& out, SymbolColumns columns)
+      : report_(report), out_(out), columns_(columns) {}
+
+  void write_titles();
+  void write_symbol(const SymbolRow& row, const Amounts& whole, std::string_view indent = {},
+                    std::string_view suffix = {});
+  // With a text for each class. "---" also takes the place of the share.
+  void write_change(const SymbolRow& row, std::span<const std::string> differences, std::string_view suffix);
+  void write_details(const SymbolRow& row);
+
+ private:
+  void add_field(std::string_view text, size_t width);
+  void add_address(uint64_t address);
+  void add_amounts(const Amounts& amounts, const Amounts& whole, Amounts& running);
+  void add_source(const SourceLine& source);
+  void end_line(std::optional<double> share);
+
+  Report& report_;
+  Output& out_;
+  SymbolColumns columns_;
+  std::span<const std::string> differences_;  // for one line
+  Amounts running_;
+  std::string line_;
+  size_t padding_ = 0;  // owed to the last field, if another follows
+};
+
+}  // namespace opaline

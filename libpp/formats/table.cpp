@@ -1,0 +1,101 @@
+#include "libpp/formats/table.h"
+
+#include "libpp/model/calendar.h"
+#include "libutil/json.h"
+
+namespace opaline {
+namespace {
+
+class CsvWriter : public TableWriter {
+ public:
+  CsvWriter(Output& out, bool header) : out_(out), needs_header_(header) {}
+
+  void name_columns(const TableRow& example) override {
+    if (!needs_header_) return;
+    needs_header_ = false;
+    for (const auto& cell : example)
+      out_.print("{}{}", csv_field(cell.first), &cell == &example.back() ? '\n' : ',');
+  }
+
+  void add(const TableRow& row) override {
+    name_columns(row);
+    for (const auto& cell : row) {
+      std::visit([this](const auto& value) { write(value); }, cell.second);
+      out_.write(&cell == &row.back() ? "\n" : ",");
+    }
+  }
+  void finish() override {}
+
+ private:
+  void write(std::monostate /*empty*/) {}
+  void write(uint64_t number) { out_.print("{}", number); }
+  void write(double number) { out_.print("{:.4f}", number); }
+  void write(const std::string& text) { out_.write(csv_field(text)); }
+
+  Output& out_;
+  bool needs_header_;
+};
+
+class JsonWriter : public TableWriter {
+ public:
+  JsonWriter(const Report* report, Output& out) : out_(out) {
+    json_.begin_object();
+    if (report != nullptr) describe(*report);
+    json_.fields("rows", [this] { json_.begin_array(); });
+  }
+
+  void add(const TableRow& row) override {
+    json_.begin_object();
+    for (const auto& [name, cell] : row) json_.fields(name, cell);
+    json_.end_object();
+    out_.write(json_.take());
+  }
+
+  void finish() override {
+    json_.end_array();
+    json_.end_object();
+    out_.write(json_.take() + "\n");
+  }
+
+ private:
+  void describe(const Report& report) {
+    const Profile& profile = report.profile;
+    const db::Run& run = profile.events[report.grouping.classes().front().event].run;
+    const auto write_machine = [&] {
+      json_.object("host", run.machine.host, "architecture", run.machine.architecture, "cpu", run.machine.cpu,
+                   "cpus", run.machine.cpu_count, "kernel", run.machine.kernel_release);
+    };
+    const auto write_event = [&](const ProfileEvent& entry) {
+      const db::Event& event = entry.run.event;
+      const db::Statistics& statistics = entry.statistics;
+      json_.object("name", event.name, "description", event.description, "period", event.period, "frequency",
+                   event.frequency, "requested_frequency", event.requested_frequency, "modes",
+                   event.kernel && event.user ? "kernel,user"
+                   : event.user               ? "user"
+                                              : "kernel",
+                   "core_type", event.core_type, "samples", entry.samples, "lost_buffer_full",
+                   statistics.lost_buffer_full, "lost_by_hardware", statistics.lost_by_hardware,
+                   "lost_to_damage", entry.missing_samples, "throttles", statistics.throttles, "mapping_gaps",
+                   statistics.mapping_gaps, "running_ns", statistics.running_ns);
+    };
+    json_.fields("machine", write_machine, "target", run.target, "complete", profile.is_complete, "events",
+                 json_.each(profile.events, write_event), "notices", profile.notices);
+    if (!profile.intervals.empty())
+      json_.fields("from", format_time(profile.period().begin), "to", format_time(profile.period().end));
+  }
+
+  Output& out_;
+  Json json_;
+};
+
+}  // namespace
+
+std::unique_ptr<TableWriter> make_csv_writer(bool header, Output& out) {
+  return std::make_unique<CsvWriter>(out, header);
+}
+
+std::unique_ptr<TableWriter> make_json_writer(const Report* report, Output& out) {
+  return std::make_unique<JsonWriter>(report, out);
+}
+
+}  // namespace opaline

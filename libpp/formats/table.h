@@ -1,0 +1,32 @@
+// Rows of named values, as CSV or JSON.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "libpp/model/report.h"
+#include "libutil/output.h"
+
+namespace opaline {
+
+// Any bytes may be given as text. `monostate` is an empty cell.
+using Cell = std::variant<std::monostate, std::string, uint64_t, double>;
+// Every row of a table has the same names, in the same order.
+using TableRow = std::vector<std::pair<const char*, Cell>>;
+
+class TableWriter {
+ public:
+  virtual ~TableWriter() = default;
+  // For a table that may stay empty: gives the names of the columns, from a row whose values are ignored.
+  virtual void name_columns(const TableRow& /*example*/) {}
+  virtual void add(const TableRow& row) = 0;
+  virtual void finish() = 0;
+};
+
+std::unique_ptr<TableWriter> make_csv_writer(bool header, Output& out);
+// One object. With a report, it also describes the machine, the events and the losses.
+std::unique_ptr<TableWriter> make_json_writer(const Report* report, Output& out);
+
+}  // namespace opaline

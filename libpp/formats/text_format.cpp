@@ -1,0 +1,195 @@
+#include "libpp/formats/text_format.h"
+
+#include <algorithm>
+
+#include "libpp/formats/symbol_layout.h"
+#include "libpp/views/call_graph.h"
+#include "libpp/views/summary.h"
+
+namespace opaline {
+namespace {
+
+using Axis = Grouping::Axis;
+
+std::string id_text(uint32_t id) { return id == db::kNone ? "all" : std::to_string(id); }
+
+std::string describe_machine(const db::Machine& machine) {
+  std::string text = "CPU: " + (machine.cpu.empty() ? machine.architecture : machine.cpu);
+  if (machine.kilohertz != 0)
+    append_format(text, ", speed {:.6g} MHz (estimated)", static_cast<double>(machine.kilohertz) / 1000);
+  if (machine.cpu_count != 0) {
+    append_format(text, " ({}, {}), Linux {} on {}", machine.architecture, counted(machine.cpu_count, "CPU"),
+                  machine.kernel_release, machine.host);
+  }
+  return text;
+}
+
+std::string describe_event(const db::Event& event) {
+  if (event.is_oprofile_timer()) return "Profiling through timer interrupt";
+  std::string text =
+      sformat("Counted {} events ({}) with a unit mask of 0x{:02x}{}", event.name, event.description,
+              event.unit_mask, event.unit_mask == 0 ? " (No unit mask)" : "");
+  if (event.period != 0) append_format(text, " count {}", event.period);
+  if (event.is_duration) append_format(text, ", so each sample is {} ns", event.period);
+  if (event.frequency != 0) append_format(text, " at {} Hz", event.frequency);
+  if (!event.kernel || !event.user) text += event.user ? ", user space only" : ", kernel only";
+  return text;
+}
+
+std::string column_title(const Report& report, Axis axis, const SampleClass& column) {
+  const db::Event& event = report.profile.events[column.event].run.event;
+  switch (axis) {
+    case Axis::kProcess:
+      return "tgid:" + id_text(column.pid);
+    case Axis::kThread:
+      return "tid:" + id_text(column.tid);
+    case Axis::kCpu:
+      return "cpu:" + id_text(column.cpu);
+    default:
+      return printable(event.period != 0 || event.frequency == 0
+                           ? sformat("{}:{}", event.name, event.period)
+                           : sformat("{}:{}Hz", event.name, event.frequency));
+  }
+}
+
+std::string summary_titles(const Report& report, std::string_view indent) {
+  if (!report.options.header) return {};
+  const Axis axis = report.grouping.axis();
+  std::array<std::string, 3> lines;
+  for (const SampleClass& column : report.grouping.classes()) {
+    const std::string title = column_title(report, axis, column);
+    append_format(lines[0], "{:>17}|", title.size() > 17 ? title.substr(0, 14) + "..." : title);
+    lines[1] += "  samples|      %|";
+    lines[2].append(18, '-');
+  }
+  return sformat("{0}{1}\n{0}{2}\n{0}{3}\n", report.options.terminal.bar().append(indent), lines[0], lines[1],
+                 lines[2]);
+}
+
+void write_summary_row(const Report& report, Output& out, const Amounts& amounts, const Amounts& whole,
+                       const std::string& name) {
+  for (size_t i = 0; i < report.columns(); ++i)
+    out.print("{:9} {} ", amounts[i].samples, format_percent(percent(amounts[i], whole[i])));
+  out.print("{}\n", name);
+}
+
+// Each is shown as a share of its list. `self` is the one that stands for the function's own samples.
+void write_arcs(Report& report, SymbolLayout& layout, const std::vector<const SymbolRow*>& arcs,
+                const SymbolRow* self) {
+  Amounts whole;
+  for (const SymbolRow* arc : arcs) whole.add(arc->amounts);
+  for (const SymbolRow* arc : arcs) {
+    if (!report.reaches_threshold(arc->amounts, whole)) continue;
+    layout.write_symbol(*arc, report.options.global_percent ? report.totals : whole, "  ",
+                        arc == self ? " [self]" : "");
+  }
+}
+
+}  // namespace
+
+std::string format_percent(double value) {
+  if (value == 0) return "      0";
+  if (value >= 99.99995) return sformat("{:7.3f}", value);
+  return value <= 0.001 ? sformat("{:7.1e}", value) : sformat("{:7.4f}", value);
+}
+
+std::vector<std::string> describe_profile(const Report& report, bool with_columns) {
+  const std::vector<SampleClass>& columns = report.grouping.classes();
+  const Axis axis = with_columns ? report.grouping.axis() : Axis::kEvent;
+  std::vector<std::string> lines = {
+      describe_machine(report.profile.events[columns.front().event].run.machine)};
+  std::vector<uint32_t> events;
+  for (const SampleClass& column : columns) {
+    if (std::ranges::count(events, column.event) != 0) continue;
+    lines.push_back(describe_event(report.profile.events[events.emplace_back(column.event)].run.event));
+  }
+  for (const SampleClass& column : columns) {
+    if (axis == Axis::kProcess) lines.push_back("Processes with a thread group ID of " + id_text(column.pid));
+    if (axis == Axis::kThread) lines.push_back("Processes with a thread ID of " + id_text(column.tid));
+    if (axis == Axis::kCpu) lines.push_back("Samples on CPU " + id_text(column.cpu));
+  }
+  std::ranges::transform(lines, lines.begin(), printable);
+  return lines;
+}
+
+void write_preamble(const Report& report, Output& out, bool with_columns) {
+  const auto lines = describe_profile(report, with_columns);
+  if (!report.options.header) return;
+  for (const std::string& line : lines) out.print("{}\n", line);
+}
+
+void write_summary_text(Report& report, Output& out) {
+  write_preamble(report, out);
+  out.write(summary_titles(report, ""));
+  const std::string image_titles = summary_titles(report, "\t");
+  for (const auto& [application, amounts, images] : summarize(report)) {
+    out.write(report.options.terminal.bar(percent(amounts.front(), report.totals.front())));
+    write_summary_row(report, out, amounts, report.totals, report.application_name(application));
+    if (images.size() == 1 && report.grouping.is_own_image(application, images.front().image)) continue;
+    out.write(image_titles);
+    for (const ImageSummary& image : images) {
+      out.write(report.options.terminal.bar(percent(image.amounts.front(), report.totals.front())) + "\t");
+      write_summary_row(report, out, image.amounts, report.options.global_percent ? report.totals : amounts,
+                        report.image_name(image.image));
+    }
+  }
+}
+
+void write_symbols_text(Report& report, Output& out) {
+  write_preamble(report, out);
+  const std::vector<SymbolRow> rows = list_symbols(report);
+  SymbolColumns columns{.application = report.has_several_applications};
+  for (const SymbolRow& row : rows) columns.make_room_for(report, row.key);
+  SymbolLayout layout(report, out, columns);
+  layout.write_titles();
+  for (const SymbolRow& row : rows) {
+    layout.write_symbol(row, report.totals);
+    if (report.options.details) layout.write_details(row);
+  }
+}
+
+void write_call_graph_text(Report& report, Output& out) {
+  write_preamble(report, out);
+  const std::vector<CallBlock> blocks = list_call_graph(report);
+  SymbolColumns columns{.application = report.has_several_applications};
+  for (const CallBlock& block : blocks) {
+    columns.make_room_for(report, block.self.key);
+    // With libraries merged each image is its own application, but OProfile lists a callee under its
+    // caller's.
+    for (const SymbolRow& callee : block.callees)
+      columns.image |= callee.key.application != block.self.key.application;
+  }
+  SymbolLayout layout(report, out, columns);
+  layout.write_titles();
+  const std::string rule = std::string(79, '-') + "\n";
+  out.write(rule);
+  for (const CallBlock& block : blocks) {
+    write_arcs(report, layout, block.caller_list(), nullptr);
+    layout.write_symbol(block.self, report.totals);
+    write_arcs(report, layout, block.callee_list(), &block.self);
+    out.write(rule);
+  }
+}
+
+void write_tree_text(Report& report, TreeDirection direction, Output& out) {
+  const std::vector<TreeLine> lines = list_call_tree(report, direction);
+  write_preamble(report, out, false);
+  if (report.options.header)
+    out.print("{}{:>9} {:>8} {:>8}  {}\n", report.options.terminal.bar(), "samples", "total %", "self %",
+              "symbol name");
+  const db::Amount whole = report.totals.sum();
+  for (const TreeLine& line : lines) {
+    out.write(report.options.terminal.bar(percent(line.total, whole)));
+    out.print("{:9}  {}  {}  {:{}}", line.total.samples, format_percent(percent(line.total, whole)),
+              format_percent(percent(line.self, whole)), "", line.depth * 2);
+    if (line.function == db::kNone) {
+      out.print("{}\n", report.application_name(line.application));
+    } else if (const Function& function = report.functions()[line.function]; function.symbol.empty()) {
+      out.print("{}\n", report.functions().plain_name(line.function));
+    } else {
+      out.print("{}  [{}]\n", report.functions().name(line.function), report.image_name(function.image));
+    }
+  }
+}
+
+}  // namespace opaline

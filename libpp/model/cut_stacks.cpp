@@ -1,0 +1,84 @@
+#include "libpp/model/cut_stacks.h"
+
+#include <algorithm>
+#include <map>
+
+#include "libutil/text.h"
+
+namespace opaline {
+namespace {
+
+std::string explain(db::CutCause cause, const std::string& image) {
+  switch (cause) {
+    case db::CutCause::kStackCopy:
+      return "the stack was larger than the copy taken of it; raise operf's --stack-size";
+    case db::CutCause::kNoTables:
+      return sformat(
+          "code without unwind tables or frame pointers, mostly in {}; give operf its unstripped twin with "
+          "--root or "
+          "--image-path, or build it with -funwind-tables (Java: -XX:+PreserveFramePointer)",
+          image);
+    case db::CutCause::kBadFrame:
+      return sformat(
+          "the unwind tables did not fit the stack, mostly in {}; assembly code there may need CFI "
+          "directives",
+          image);
+    case db::CutCause::kTooDeep:
+      return "the stack had too many frames, and the innermost are kept; the kernel's own chains end at "
+             "kernel.perf_event_max_stack";
+    case db::CutCause::kSkid:
+      return "the stack of a precise sample was taken after the code had moved on; for callers, leave out :p";
+    case db::CutCause::kNoUserStack:
+      return "the kernel could not read the stack, as when a process starts, ends or first touches a page; "
+             "nothing need be done";
+    case db::CutCause::kFellBehind:
+      return "the collector fell behind; lower operf's --frequency, or raise --buffer-size";
+    case db::CutCause::kMemoryLimit:
+      return "the collector reached its memory limit; raise its --max-memory";
+    case db::CutCause::kNoFramePointer:
+      return sformat("code without frame pointers, mostly in {}; record with --unwind=tables", image);
+    default:
+      return "of a cause that this version does not know";
+  }
+}
+
+}  // namespace
+
+void explain_cut_stacks(const Profile& profile, const Notify& notify) {
+  if (std::ranges::all_of(profile.events, [](const ProfileEvent& event) {
+        return event.run.stacks == db::StackMode::kFlat;
+      })) {
+    return notify("this profile has no callers; record them with 'operf --callgraph'");
+  }
+  if (!profile.arcs.empty())
+    return notify(
+        "OProfile recorded pairs of caller and callee, not whole stacks, so only --callgraph shows callers");
+  // For each node, the node just below its root, or itself if it is a root.
+  std::vector<uint32_t> outermost(profile.nodes.size());
+  for (uint32_t node = 0; node < profile.nodes.size(); ++node) {
+    const uint32_t parent = profile.nodes[node].parent;
+    outermost[node] =
+        parent == db::kNone || profile.nodes[parent].parent == db::kNone ? node : outermost[parent];
+  }
+  std::map<uint64_t, std::map<uint32_t, uint64_t>> by_cause_and_image;
+  uint64_t total = 0;
+  for (const Row& row : profile.rows) {
+    total += row.amount.samples;
+    const uint32_t last = outermost[row.node];
+    const uint32_t root = profile.nodes[last].parent;
+    if (root == db::kNone || !profile.images[profile.frame_of(root).image].is_marker(db::kCutImage)) continue;
+    by_cause_and_image[profile.frame_of(root).offset][profile.frame_of(last).image] += row.amount.samples;
+  }
+  for (const auto& [cause, by_image] : by_cause_and_image) {
+    uint64_t samples = 0;
+    for (const auto& entry : by_image) samples += entry.second;
+    const uint32_t worst =
+        std::ranges::max_element(by_image, {}, [](const auto& entry) { return entry.second; })->first;
+    notify(sformat("{:.2f}% of the stacks ({}) are cut short, under {}: {}",
+                   percent({samples, 0}, {total, 0}), counted(samples, "sample"), db::kCutImage,
+                   explain(static_cast<db::CutCause>(std::min<uint64_t>(cause, UINT8_MAX)),
+                           profile.images[worst].path)));
+  }
+}
+
+}  // namespace opaline

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "libpp/model/binaries.h"
+#include "libpp/model/demangle.h"
+
+namespace opaline {
+
+// A function, or all the code of an image that has no name.
+struct Function {
+  uint32_t image = 0;
+  uint64_t start = 0;  // an offset; 0 unless it is a function of its own in a file
+  uint64_t size = 0;
+  std::string symbol;  // as in the symbol table; empty without a name
+  bool is_inlined = false;
+
+  bool operator==(const Function&) const = default;
+  [[nodiscard]] size_t hash() const { return hash_of(image, start, symbol); }
+};
+
+struct NamingOptions {
+  Demangling demangling = Demangling::kNormal;
+  bool callers = false;  // whether callers' frames need names too
+  bool inlined = false;
+  bool lines = false;
+  bool explain_lines = false;  // whether missing DWARF is worth a notice
+  bool explain_all = false;    // otherwise only what concerns many samples
+};
+
+// Says which functions a profile's frames lie in, and how they are shown. Names come from the session, and
+// only where it has none from files. All the text that it gives is printable.
+class Functions {
+ public:
+  // `profile` and `binaries` must outlive this. Missing names are explained through `notify`.
+  Functions(const Profile& profile, Binaries& binaries, const NamingOptions& options, const Notify& notify);
+
+  // The function in the symbol table, then any that were inlined into it there.
+  [[nodiscard]] std::span<const uint32_t> at(uint32_t frame) const {
+    return std::span(chains_).subspan(places_[frame].first, places_[frame].second);
+  }
+  const Function& operator[](uint32_t function) const { return functions_[function]; }
+  [[nodiscard]] uint32_t size() const { return functions_.size(); }
+
+  // For code without a name, its image's path.
+  const std::string& name(uint32_t function);
+  // Without parameters; for code without a name, "[image]".
+  std::string plain_name(uint32_t function) const;
+
+  // The link-time address or, where that is not known, the offset.
+  uint64_t address(uint32_t image, uint64_t offset);
+  uint64_t address(uint32_t function);
+  SourceLine line(uint32_t image, uint64_t offset) { return binaries_.source_info(image).line_at(offset); }
+  SourceLine line(uint32_t function);
+
+ private:
+  struct Use {
+    uint64_t offset;
+    uint32_t frame;
+  };
+
+  [[nodiscard]] std::vector<std::vector<Use>> frames_in_use() const;
+  std::vector<NamedRange> names_from_files(uint32_t image, const std::vector<Use>& uses);
+  void name_frames(uint32_t image, const std::vector<Use>& uses);
+  void explain_gaps(const Notify& notify);
+
+  const Profile& profile_;
+  Binaries& binaries_;
+  NamingOptions options_;
+  Interner<Function> functions_;
+  std::vector<uint32_t> chains_;
+  std::vector<std::pair<uint32_t, uint32_t>> places_;  // by frame: the start and length of its chain
+  std::vector<std::string> names_;                     // by function; made on demand
+  HashMap<uint32_t, SourceLine> declarations_;         // of inlined functions
+};
+
+}  // namespace opaline

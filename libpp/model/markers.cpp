@@ -1,0 +1,60 @@
+#include "libpp/model/markers.h"
+
+#include <map>
+
+#include "libutil/text.h"
+
+namespace opaline {
+namespace {
+
+std::string_view explain(db::UnsampledCause cause, const db::Event& event) {
+  switch (cause) {
+    case db::UnsampledCause::kTooShort:
+      return "tasks too short to be sampled; 'operf --system-wide' as root shows what they did";
+    case db::UnsampledCause::kKernelHidden:
+      return "time in the kernel, which this user could not sample; record as root, or with "
+             "kernel.perf_event_paranoid at 1";
+    case db::UnsampledCause::kThrottled:
+      return "moments in which the kernel throttled sampling; sample less often";
+    case db::UnsampledCause::kNotFollowed:
+      return "programs that ran without the events, such as set-uid ones; 'operf --system-wide' as root "
+             "shows "
+             "what they did";
+    case db::UnsampledCause::kNoInterrupt:
+      return event.counts_nanoseconds
+                 ? "time in which the task's timer could not fire: while tasks switch, start or end, with "
+                   "interrupts off, or in a paused virtual machine"
+                 : "events for which the counter raised no interrupt; sample less often";
+    default:
+      return "time or events that the kernel counted but did not sample; the recording does not say why";
+  }
+}
+
+}  // namespace
+
+void explain_markers(const Profile& profile, const Notify& notify) {
+  std::vector<db::Amount> totals(profile.events.size());
+  std::map<std::pair<uint32_t, uint64_t>, db::Amount> unsampled;  // by event and cause
+  uint64_t overflowed = 0;
+  for (const Row& row : profile.rows) {
+    const db::Image& image = profile.image_of(row);
+    totals[row.event] += row.amount;
+    if (image.is_marker(db::kMemoryLimitImage)) overflowed += row.amount.samples;
+    if (image.is_marker(db::kUnsampledImage))
+      unsampled[{row.event, profile.frame_of(row.node).offset}] += row.amount;
+  }
+  for (const auto& [key, amount] : unsampled) {
+    const auto& [index, cause] = key;
+    if (percent(amount, totals[index]) <= 1) continue;
+    const db::Event& event = profile.events[index].run.event;
+    notify(sformat("{} stands for {} of {}", db::kUnsampledImage,
+                   counted(amount.samples, event.is_duration ? "count" : "sample"),
+                   explain(static_cast<db::UnsampledCause>(std::min<uint64_t>(cause, UINT8_MAX)), event)));
+  }
+  if (overflowed != 0) {
+    notify(sformat("{} count as {}, since the collector had no room for their details; raise --max-memory",
+                   counted(overflowed, "sample"), db::kMemoryLimitImage));
+  }
+}
+
+}  // namespace opaline

@@ -1,0 +1,188 @@
+#include "libpp/model/profile.h"
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+#include "libdb/describe.h"
+#include "libutil/clock.h"
+#include "libutil/text.h"
+
+namespace opaline {
+
+uint32_t Profile::add_event(const db::Run& run) {
+  const auto key = [](const db::Event& event) {
+    return std::tie(event.name, event.period, event.frequency, event.unit_mask, event.kernel, event.user,
+                    event.core_type);
+  };
+  for (uint32_t i = 0; i < events.size(); ++i) {
+    db::Run& known = events[i].run;
+    if (key(known.event) != key(run.event)) continue;
+    known.separate_threads |= run.separate_threads;
+    known.stacks = std::max(known.stacks, run.stacks);
+    return i;
+  }
+  events.push_back({run});
+  return static_cast<uint32_t>(events.size() - 1);
+}
+
+uint32_t Profile::add_image(db::Image image) {
+  const std::string stem = sformat("{} {} {}", static_cast<int>(image.kind), image.identity, image.path);
+  const auto first = image_ids_.find(stem);
+  const uint32_t first_hash = first == image_ids_.end() ? 0 : images[first->second].names_hash;
+  const bool is_renamed = first_hash != 0 && image.names_hash != 0 && first_hash != image.names_hash;
+  const std::string key = is_renamed ? sformat("renamed {} {}", image.names_hash, stem) : stem;
+  const auto [entry, is_new] = image_ids_.try_emplace(key, static_cast<uint32_t>(images.size()));
+  if (is_new) {
+    images.push_back(std::move(image));
+    symbols.emplace_back();
+  } else if (images[entry->second].segments.empty()) {
+    images[entry->second] = std::move(image);
+  }
+  return entry->second;
+}
+
+void Interval::add(const Interval& other) {
+  period.include(other.period);
+  for (const auto& [counter, value] : other.counters)
+    counters[counter] = db::add_count(counters[counter], value);
+}
+
+uint32_t Profile::add_interval(int64_t step, const Interval& interval) {
+  const uint32_t id = steps_.intern(step);
+  id == intervals.size() ? intervals.push_back(interval) : intervals[id].add(interval);
+  return id;
+}
+
+db::Period Profile::period() const {
+  db::Period whole{INT64_MAX, INT64_MIN};
+  for (const Interval& interval : intervals) whole.include(interval.period);
+  return whole;
+}
+
+void Profile::add_segment(db::Segment segment) {
+  db::Tables& tables = segment.total.tables;
+  std::vector<uint32_t> image_ids;
+  std::vector<uint32_t> thread_ids;
+  std::vector<uint32_t> frame_ids;
+  for (db::Image& image : tables.images) image_ids.push_back(add_image(std::move(image)));
+  for (const db::Thread& thread : tables.threads) thread_ids.push_back(threads.intern(thread));
+  frames.reserve(tables.frames.size());
+  for (const db::Frame& frame : tables.frames)
+    frame_ids.push_back(frames.intern({image_ids[frame.image], frame.offset}));
+  for (db::Symbol& symbol : tables.symbols) {
+    symbols[image_ids[symbol.image]].push_back({symbol.offset, symbol.size, std::move(symbol.name)});
+  }
+  const auto first_node = static_cast<uint32_t>(nodes.size());
+  for (const db::Node& node : tables.nodes) {
+    nodes.push_back({node.parent == db::kNone ? db::kNone : first_node + node.parent, frame_ids[node.frame]});
+  }
+  const uint32_t event = add_event(segment.run);
+  const bool has_arcs = segment.run.stacks == db::StackMode::kArcs;
+  if (rows.empty()) rows.reserve(segment.total.counts.size());
+  for (const auto& [key, amount] : segment.total.counts) {
+    if (has_arcs && tables.nodes[key.node].parent == db::kNone) continue;
+    (has_arcs ? arcs : rows)
+        .push_back({event, thread_ids[key.thread], key.cpu, first_node + key.node, amount});
+  }
+  size_t row = rows.size() - (has_arcs ? 0 : segment.total.counts.size());
+  const size_t first_row = row;
+  for (const db::Stretch& stretch : has_arcs ? std::span<db::Stretch>() : segment.stretches) {
+    Interval interval{stretch.period};
+    for (size_t i = 0; i < stretch.counters.size(); ++i)
+      interval.counters[counters.intern(segment.run.counters[i])] = stretch.counters[i];
+    for (const uint32_t id = add_interval(stretch.step, interval); row < first_row + stretch.counts_end;
+         ++row)
+      rows[row].interval = id;
+  }
+  if (!has_arcs) events[event].samples += segment.total.samples();
+  events[event].statistics += segment.total.statistics;
+  for (std::string& note : segment.total.notes) add_notice(std::move(note));
+}
+
+void Profile::add_outcome(const db::RunOutcome& outcome) {
+  if (!outcome.is_selected) return;
+  const std::string& event = outcome.run.event.name;
+  events[add_event(outcome.run)].missing_samples += outcome.missing_samples;
+  is_complete &= outcome.ended && outcome.missing_slices == 0;
+  if (outcome.missing_slices != 0) {
+    add_notice(
+        sformat("{} of {} lost because part of the session is damaged or deleted; copy it again if you can",
+                counted(outcome.missing_samples, "sample"), event));
+  }
+  if (!outcome.ended) {
+    add_notice(
+        sformat("the profile of {} is incomplete: it is still being recorded, or it did not end cleanly "
+                "(a killed collector, lost power or failed storage); all that was flushed is reported",
+                event));
+  }
+}
+
+void Profile::add_notice(std::string notice) {
+  if (std::ranges::count(notices, notice) == 0) notices.push_back(std::move(notice));
+}
+
+std::vector<uint32_t> Profile::frames_in_use(bool with_callers) const {
+  std::vector<bool> is_node_used(nodes.size());
+  std::vector<bool> is_frame_used(frames.size());
+  const auto mark = [&](const Row& row) {
+    for (uint32_t node = row.node; node != db::kNone && !is_node_used[node]; node = nodes[node].parent) {
+      is_node_used[node] = is_frame_used[nodes[node].frame] = true;
+      if (!with_callers) break;
+    }
+  };
+  std::ranges::for_each(rows, mark);
+  if (with_callers) std::ranges::for_each(arcs, mark);
+  std::vector<uint32_t> used;
+  for (uint32_t frame = 0; frame < frames.size(); ++frame) {
+    if (is_frame_used[frame]) used.push_back(frame);
+  }
+  return used;
+}
+
+void settle_symbols(std::vector<NamedRange>& symbols) {
+  // Of those at one place, the last one stored holds.
+  std::ranges::reverse(symbols);
+  std::ranges::stable_sort(symbols, {}, &NamedRange::start);
+  const auto is_older = [](const NamedRange& a, const NamedRange& b) { return a.start == b.start; };
+  symbols.erase(std::unique(symbols.begin(), symbols.end(), is_older), symbols.end());
+  std::erase_if(symbols, [](const NamedRange& range) { return range.name.empty(); });
+}
+
+double seconds_per_sample(const db::Event& event) {
+  return event.counts_nanoseconds ? to_seconds(static_cast<int64_t>(event.period)) : 0;
+}
+
+uint64_t SampleSharer::take(const db::Amount& amount) {
+  passed_ += amount;
+  const auto due = whole_.weight == 0
+                       ? passed_.samples
+                       : static_cast<uint64_t>(std::llround(percent(passed_, whole_) / 100 *
+                                                            static_cast<double>(whole_.samples)));
+  return due - std::exchange(given_, due);
+}
+
+void Profile::sort_intervals() {
+  if (std::ranges::is_sorted(steps_.values())) return;
+  std::vector<int64_t> steps = steps_.values();
+  std::ranges::sort(steps);
+  const Interner<int64_t> old_steps = std::exchange(steps_, {});
+  const std::vector<Interval> old_intervals = std::exchange(intervals, {});
+  std::vector<uint32_t> ids(steps.size());
+  for (const int64_t step : steps) {
+    const uint32_t old = old_steps.find(step).value_or(0);
+    ids[old] = add_interval(step, old_intervals[old]);
+  }
+  for (Row& row : rows) row.interval = row.interval == db::kNone ? db::kNone : ids[row.interval];
+}
+
+void Profile::finish() {
+  std::ranges::for_each(symbols, settle_symbols);
+  sort_intervals();
+  for (const ProfileEvent& event : events) {
+    for (std::string& loss : db::describe_losses(event.run.event, event.statistics, event.samples))
+      add_notice(std::move(loss));
+  }
+}
+
+}  // namespace opaline

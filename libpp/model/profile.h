@@ -1,0 +1,115 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "libdb/reader.h"
+#include "libimage/elf/symbols.h"
+
+namespace opaline {
+
+// All the runs of one event at one rate.
+struct ProfileEvent {
+  db::Run run;  // the first
+  db::Statistics statistics{};
+  uint64_t samples = 0;          // before any selection
+  uint64_t missing_samples = 0;  // in blocks that cannot be read
+};
+
+struct Row {
+  uint32_t event = 0;
+  uint32_t thread = 0;
+  uint32_t cpu = db::kNone;
+  uint32_t node = 0;
+  db::Amount amount;
+  uint32_t interval = db::kNone;  // none for samples without a time
+};
+
+// One step of a timeline.
+struct Interval {
+  db::Period period;  // of its slices together
+  std::map<uint32_t, uint64_t> counters{};
+
+  void add(const Interval& other);
+};
+
+// What every source is read into, and every report is made from. Ids index the tables here.
+class Profile {
+ public:
+  std::vector<ProfileEvent> events;
+  std::vector<db::Image> images;
+  std::vector<std::vector<NamedRange>> symbols;  // by image; sorted by `finish`
+  Interner<db::Thread> threads;
+  Interner<db::Frame> frames;
+  std::vector<db::Node> nodes;  // the same stack can occur more than once
+  std::vector<Row> rows;
+  std::vector<Row> arcs;            // OProfile's: each node is a callee, and its parent the caller
+  std::vector<Interval> intervals;  // sorted by `finish`
+  Interner<std::string> counters;
+  std::vector<std::string> directories;  // that it was read from
+  std::vector<std::string> notices;
+  bool is_complete = true;
+
+  uint32_t add_event(const db::Run& run);
+  uint32_t add_image(db::Image image);
+  uint32_t add_interval(int64_t step, const Interval& interval);
+  [[nodiscard]] std::optional<uint32_t> find_interval(int64_t step) const { return steps_.find(step); }
+  void add_segment(db::Segment segment);
+  void add_outcome(const db::RunOutcome& outcome);
+  void add_notice(std::string notice);
+  // Call once all sources are read.
+  void finish();
+
+  // Of all intervals together.
+  [[nodiscard]] db::Period period() const;
+  // Those that samples fell in and, if asked, those of their callers.
+  [[nodiscard]] std::vector<uint32_t> frames_in_use(bool with_callers) const;
+  [[nodiscard]] const db::Frame& frame_of(uint32_t node) const { return frames[nodes[node].frame]; }
+  [[nodiscard]] const db::Image& image_of(const Row& row) const { return images[frame_of(row.node).image]; }
+  [[nodiscard]] const std::string& application_of(const Row& row) const {
+    return threads[row.thread].application;
+  }
+
+ private:
+  void sort_intervals();
+
+  HashMap<std::string, uint32_t> image_ids_;
+  Interner<int64_t> steps_;
+};
+
+// Sorts an image's symbols, given in the order of storing, and leaves only those that hold.
+void settle_symbols(std::vector<NamedRange>& symbols);
+
+// The time on a CPU, or waiting, that a sample stands for; 0 unless the event is a clock with a fixed period.
+double seconds_per_sample(const db::Event& event);
+
+inline uint64_t events_in(const db::Amount& amount, const db::Event& event) {
+  return event.period == 0 ? amount.weight : amount.samples * event.period;
+}
+
+// What shares are taken of: the events that the samples stand for where periods vary, else the samples.
+inline uint64_t magnitude(const db::Amount& amount) {
+  return amount.weight != 0 ? amount.weight : amount.samples;
+}
+
+inline double percent(const db::Amount& part, const db::Amount& whole) {
+  return magnitude(whole) == 0
+             ? 0
+             : 100 * static_cast<double>(magnitude(part)) / static_cast<double>(magnitude(whole));
+}
+
+// For formats with one number for each stack. Where periods vary, it shares out the samples by weight, and
+// they still add up to their number.
+class SampleSharer {
+ public:
+  explicit SampleSharer(const db::Amount& whole) : whole_(whole) {}
+  uint64_t take(const db::Amount& amount);
+
+ private:
+  db::Amount whole_;
+  db::Amount passed_;
+  uint64_t given_ = 0;
+};
+
+}  // namespace opaline

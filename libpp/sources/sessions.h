@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+
+#include "libpp/model/profile.h"
+#include "libpp/model/specification.h"
+
+namespace opaline {
+
+// The session directory to read when none is given.
+std::string default_session_directory();
+
+// The session within an archive, where older releases of OProfile kept it at any path.
+std::string session_in_archive(const std::string& archive);
+
+// How finely time is kept apart. Without either member, a profile has one interval.
+struct Resolution {
+  int64_t steps = 0;  // about so many
+  int64_t step = 0;   // or each of this length
+
+  [[nodiscard]] int64_t step_for(const db::Period& period) const;
+};
+
+struct SessionRequest {
+  std::string directory;
+  std::string root;  // for the kernel names of OProfile's sessions
+  Resolution resolution{};
+  int64_t latest = 0;  // if not 0, only so much time before the newest sample
+  db::Catalog* catalog = nullptr;
+  std::vector<db::Outline>* files = nullptr;  // gets the files that are read, as they were at one moment
+};
+
+// A notice, if the slices that were chosen for `wanted` cover another time. Nothing is amiss where `wanted`
+// only reaches beyond `recorded`, the time of all slices.
+std::optional<std::string> describe_coverage(const db::Period& covered, const db::Period& wanted,
+                                             const db::Period& recorded);
+
+// Reads and selects the samples of a specification. Losses and damage go to `notify`, and stay in the
+// profile. Throws Error if no sample is left.
+Profile load_profile(const SessionRequest& request, const Specification& specification, const Notify& notify);
+
+}  // namespace opaline

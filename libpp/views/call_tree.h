@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "libpp/model/report.h"
+
+namespace opaline {
+
+enum class TreeDirection : uint8_t { kTopDown, kBottomUp };
+
+struct TreeLine {
+  size_t depth = 0;
+  uint32_t application = db::kNone;  // one of these two is set
+  uint32_t function = db::kNone;
+  db::Amount total;
+  db::Amount self;  // bottom-up, only the first level has any
+};
+
+// The branches that reach the threshold, depth first and the largest first. Top-down, the first level is the
+// applications.
+std::vector<TreeLine> list_call_tree(Report& report, TreeDirection direction);
+
+}  // namespace opaline

@@ -1,0 +1,55 @@
+#include "libpp/views/flame_tree.h"
+
+#include <numeric>
+
+namespace opaline {
+namespace {
+
+FrameKind kind_of(const db::Image& image, const HashSet<std::string_view>& applications) {
+  using enum db::ImageKind;
+  if (image.kind == kKernel || image.kind == kModule || image.path == db::kHiddenKernelImage)
+    return FrameKind::kKernel;
+  if (image.kind == kAnonymous || image.kind == kGenerated) return FrameKind::kGenerated;
+  if (image.kind == kMarker) return FrameKind::kMarker;
+  return applications.contains(image.path) || image.path == db::kFoldedImage ? FrameKind::kApplication
+                                                                             : FrameKind::kLibrary;
+}
+
+}  // namespace
+
+std::vector<uint32_t> FlameTree::add(Report& report, const StackTree::RowVisit& visit) {
+  HashSet<std::string_view> applications;
+  for (const db::Thread& thread : report.profile.threads.values()) applications.insert(thread.application);
+  Functions& functions = report.functions();
+  std::vector<uint32_t> function_labels;
+  for (uint32_t i = 0; i < functions.size(); ++i) {
+    const db::Image& image = report.profile.images[functions[i].image];
+    std::string short_name = functions.plain_name(i);
+    function_labels.push_back(labels.intern(
+        {functions[i].symbol.empty() ? short_name : functions.name(i), report.file_name(image.path),
+         functions[i].is_inlined ? FrameKind::kInlined : kind_of(image, applications),
+         std::move(short_name)}));
+  }
+  HashMap<uint32_t, uint32_t> roots;
+  const auto root_label = [&](const Row& row) {
+    const auto [entry, is_new] = roots.try_emplace(report.grouping.application_of(row));
+    if (is_new) {
+      const std::string name = report.application_name(entry->first);
+      entry.value() = labels.intern({name, "", FrameKind::kProcess, name});
+    }
+    return entry->second;
+  };
+  tree.add_report(report, root_label, function_labels, visit);
+  return function_labels;
+}
+
+void FlameTree::walk(const std::function<bool(uint32_t, size_t)>& visit) const {
+  std::vector<uint32_t> order(labels.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](uint32_t label) { return std::string_view(labels[label].name); });
+  std::vector<uint32_t> ranks(order.size());
+  for (uint32_t i = 0; i < order.size(); ++i) ranks[order[i]] = i;
+  tree.walk([&](uint32_t a, uint32_t b) { return ranks[tree[a].frame] < ranks[tree[b].frame]; }, visit);
+}
+
+}  // namespace opaline

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "libpp/views/stack_tree.h"
+
+namespace opaline {
+
+// The page has a colour for each, in this order.
+enum class FrameKind : uint8_t { kProcess, kApplication, kLibrary, kKernel, kGenerated, kInlined, kMarker };
+
+struct FrameLabel {
+  std::string name;
+  std::string image;
+  FrameKind kind = FrameKind::kProcess;
+  std::string short_name{};  // without parameters
+
+  bool operator==(const FrameLabel& other) const {
+    return name == other.name && image == other.image && kind == other.kind;
+  }
+  [[nodiscard]] size_t hash() const { return hash_of(name, image); }
+};
+
+// Stacks by the names of their functions, each under its application. Reports of different builds merge.
+struct FlameTree {
+  // Returns the label of each function. `visit` is told the node of each row.
+  std::vector<uint32_t> add(Report& report, const StackTree::RowVisit& visit = {});
+  // Siblings by name.
+  void walk(const std::function<bool(uint32_t node, size_t depth)>& visit) const;
+
+  Interner<FrameLabel> labels;
+  StackTree tree;
+};
+
+}  // namespace opaline
