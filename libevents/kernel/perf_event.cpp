@@ -30,9 +30,11 @@ Error explain_refusal(int code, const std::string& failure, const EventScope& sc
   if (code == ENOSYS)
     return {failure, "this kernel has no perf_event_open", "build it with CONFIG_PERF_EVENTS=y"};
   if (paranoid > needed) {
+    // Levels above 2 come from Debian's and Ubuntu's patch, which is older than CAP_PERFMON.
+    const char* const capability = paranoid > 2 ? "CAP_SYS_ADMIN" : "CAP_PERFMON";
     return {
         failure, sformat("kernel.perf_event_paranoid is {}, and this needs {} or less", paranoid, needed),
-        sformat("run as root or with CAP_PERFMON, or set 'sysctl kernel.perf_event_paranoid={}'", needed)};
+        sformat("run as root or with {}, or set 'sysctl kernel.perf_event_paranoid={}'", capability, needed)};
   }
   if (scope.task > 0)
     return {failure, "it belongs to another user, or is protected", "run as its owner or as root"};
