@@ -1,5 +1,6 @@
 #include "libevents/sampling/sampling_plan.h"
 
+#include <sys/ioctl.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
@@ -33,6 +34,19 @@ bool tells_of_preemption(KernelLevel level) {
   const auto minor = parse_number<int>(release.substr(0, release.find_first_not_of("0123456789")));
   return level >= KernelLevel::kKernelSymbols ||
          std::pair(major.value_or(0), minor.value_or(0)) >= std::pair(4, 17);
+}
+
+// A driver refuses a group that could never fit, and one that does not fit beside pinned events never runs.
+bool has_room_for_tally(const PlannedEvent& event) {
+  const EventScope scope{.cpu = event.cpus.empty() ? -1 : event.cpus.front()};
+  perf_event_attr tally = tally_attr(event.attr);
+  tally.disabled = 0;
+  const UniqueFd leader = open_perf_event(event.attr, scope);
+  const UniqueFd member = leader ? open_perf_event(tally, scope, leader.get()) : UniqueFd();
+  if (!member) return false;
+  if (!event.cpus.empty()) return true;  // this thread may be on another kind of core
+  ioctl(leader.get(), PERF_EVENT_IOC_ENABLE, 0);
+  return read_event(leader.get()).running_ns != 0;
 }
 
 class Planner {
@@ -70,19 +84,15 @@ class Planner {
                                                        : "; the default where there is no cycle counter";
   }
 
-  // A tally takes a counter of its own, and hardware has few. A driver refuses a group that cannot fit.
+  // A tally takes a counter of its own, and hardware has few.
   void choose_tallies() {
     const bool shares_counters =
         request_.events.size() > 1 && std::ranges::count_if(plan_.events, &PlannedEvent::is_hardware) > 1;
-    const auto fits = [&](const PlannedEvent& event) {
-      const EventScope scope{.cpu = event.cpus.empty() ? -1 : event.cpus.front()};
-      const UniqueFd leader = open_perf_event(event.attr, scope);
-      return leader && open_perf_event(tally_attr(event.attr), scope, leader.get());
-    };
     const bool follows_tasks = scopes_.front().task != -1;
     for (PlannedEvent& event : plan_.events) {
       event.is_audited &= follows_tasks;
-      event.has_tallies = event.is_audited && (!event.is_hardware() || (!shares_counters && fits(event)));
+      event.has_tallies =
+          event.is_audited && (!event.is_hardware() || (!shares_counters && has_room_for_tally(event)));
     }
   }
 

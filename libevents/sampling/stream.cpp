@@ -120,6 +120,15 @@ bool Stream::is_falling_behind() {
   return is_behind_;
 }
 
+// While the kernel fits a software event to a frequency, each sample states the period that comes after it.
+// A task's first sample comes with its first event.
+uint64_t Stream::elapsed_period(uint64_t stated) {
+  constexpr size_t kMostThreads = 4096;
+  if (period_by_thread_.size() > kMostThreads) period_by_thread_.clear();
+  const uint32_t thread = attr_.inherit != 0 ? next_.tid : 0;  // otherwise all share the CPU's event
+  return std::exchange(period_by_thread_.try_emplace(thread, 1).first.value(), stated);
+}
+
 void Stream::deliver_loss(const LostRecord& lost, RecordSink& sink) {
   if (lost.by_hardware) return sink.accept(next_);
   lost_in_records_ += lost.count;
@@ -135,6 +144,8 @@ void Stream::deliver(RecordSink& sink) {
     if (is_duplicate()) {
       counted_twice_ += sample->period;
     } else {
+      if (attr_.type == PERF_TYPE_SOFTWARE && attr_.freq != 0)
+        sample->period = elapsed_period(sample->period);
       sink.accept(next_);
     }
   } else if (const auto* const lost = std::get_if<LostRecord>(&next_.body)) {

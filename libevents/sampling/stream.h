@@ -59,6 +59,7 @@ class Stream {
   void deliver_loss(const LostRecord& lost, RecordSink& sink);
   void deliver(RecordSink& sink);
   bool is_duplicate();
+  uint64_t elapsed_period(uint64_t stated);
   bool is_falling_behind();
 
   Role role_;
@@ -83,6 +84,7 @@ class Stream {
   uint64_t last_backlog_ = 0;
   bool is_behind_ = false;
   HashMap<uint32_t, uint64_t> event_id_by_thread_;
+  HashMap<uint32_t, uint64_t> period_by_thread_;
 };
 
 }  // namespace opaline

@@ -1,12 +1,31 @@
 """The commands on models of real PMUs, where each event counts one for each nanosecond; see programs/pmu.c."""
 import json
 import os
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
-from support.tools import CLOCK, PER_MS, about, needs_root, needs_x86_64, run, symbols
+from support.tools import (
+    CLOCK,
+    PARANOID,
+    PER_MS,
+    about,
+    document,
+    finish,
+    needs_root,
+    needs_x86_64,
+    report,
+    rows,
+    run,
+    share,
+    stacks,
+    start,
+    symbols,
+)
 
-pytestmark = [needs_root, needs_x86_64, pytest.mark.skipif(not {0, 1} <= os.sched_getaffinity(0), reason="needs two CPUs")]
+two_cpus = pytest.mark.skipif(not {0, 1} <= os.sched_getaffinity(0), reason="needs two CPUs")
+pytestmark = [needs_root, needs_x86_64, two_cpus]
 MACHINES = ["intel", "intel-hybrid", "amd", "arm", "big-little", "apple"]
 AS_NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
 MILLISECOND = 1_000_000
@@ -69,6 +88,7 @@ def test_an_uncore_event_counts_once_for_its_package(on):
         result = on("intel", *ocount(event, "-s", "sleep", 0.2), **memory)
         assert counts(result)[0]["count"] == about(json.loads(result.stdout)["elapsed_ns"], 0.2)
         assert "ocount --system-wide" in on("intel", *ocount(event, "true"), status=125, **memory).stderr
+        assert json.loads(on("intel", "ophelp", "-e", "-i", "--json", event, **memory).stdout)[0]["cpus"] == [0]
         assert "add CPU 0" in on("intel", *ocount(event, "-C", 1, "true"), status=125, **memory).stderr
 
 
@@ -93,3 +113,94 @@ def test_an_old_kernel_counts_a_group_with_its_children(programs, release):
 def test_no_other_profiler_is_harmed_where_listeners_share_headers(programs, target):
     run(programs.refuse, "6.1", "operf", "-d", "s", "-e", CLOCK, *target, programs.shares, 200)
     assert symbols(f"image:{programs.shares}")["sixty"] >= 120 * PER_MS * 0.85
+
+
+def weights(*argv):
+    """In milliseconds, by symbol."""
+    totals = Counter()
+    for row in rows("-l", *argv):
+        totals[row["symbol"]] += int(row["weight"]) / MILLISECOND
+    return totals
+
+
+@pytest.mark.parametrize("user", [(), AS_NOBODY], ids=["root", "nobody"])
+@pytest.mark.parametrize("machine", MACHINES)
+def test_cycles_are_sampled_by_default_and_add_up(on, programs, machine, user):
+    if user and PARANOID > 2:
+        pytest.skip("perf_event_paranoid allows only root")
+    notices = on(machine, *user, "operf", "-d", "s", *on_both_cpus(programs, 100, 100)).stderr
+    assert {event["name"] for event in document()["events"]} == {"cycles"} and "multiplexed" not in notices
+    assert weights().total() == about(200) and weights()["sixty"] == about(120, 0.2)
+
+
+@pytest.mark.parametrize("machine", ["intel", "intel-hybrid", "amd", "arm"])
+def test_precise_cycles_of_a_command_have_whole_stacks(on, programs, machine):
+    on(machine, "operf", "-d", "s", "-g", "-e", "cycles:pp", programs.shares, 200)
+    assert weights().total() == about(200) and share(stacks(), lambda stack: ";main;sixty" in stack) == about(60, 0.2)
+
+
+@pytest.mark.parametrize("machine", ["intel", "amd"])
+def test_precise_cycles_of_a_running_process(on, programs, machine):
+    script = f"(read -r _; exec {programs.shares} 200) 2>&- <go & exec operf -d s -e cycles:p --pid $!"
+    os.mkfifo("go")
+    operf = start(programs.pmu, machine, "sh", "-c", script)
+    with open("go", "w"):
+        assert any("Profiler started" in line for line in operf.stderr)
+    finish(operf)
+    assert weights()["sixty"] == about(120, 0.2)
+
+
+@pytest.mark.parametrize("event", ["cycles:pu", "cycles:ppp", "instructions:p"])
+def test_precision_that_amd_lacks_is_named(on, event):
+    assert "not with that precision" in on("amd", "operf", "-d", "s", "-e", event, "true", status=125).stderr
+
+
+def test_an_uncore_event_is_not_sampled(on):
+    refusal = on("intel", "operf", "-d", "s", "-s", "-e", "power/event=2/", "true", status=125).stderr
+    assert "ocount --system-wide" in refusal
+
+
+@pytest.mark.parametrize("machine, event", [("intel", "ref-cycles"), ("--held=4 amd", "cycles")])
+def test_an_event_keeps_the_only_counter_that_it_can_have(on, programs, machine, event):
+    on(machine, "operf", "-d", "s", "-e", f"{event}:250000", programs.shares, 200)
+    assert symbols()["sixty"] == about(120 * PER_MS) and weights().total() == about(200)
+
+
+@pytest.mark.parametrize("target", [(), ("--system-wide",)])
+def test_samples_that_take_turns_are_scaled_and_say_so(on, programs, target):
+    events = ["branches", "branch-misses", "cache-references", "bus-cycles"]
+    listed = ",".join(f"{event}:250000" for event in events)
+    on("--held=2 intel", "operf", "-d", "s", "-e", listed, *target, programs.shares, 500)
+    for event in events:
+        assert weights(f"event:{event}", f"image:{programs.shares}")["sixty"] == about(300, 0.25)
+    assert report().stderr.count("multiplexed: it had a counter for about 50%") == len(events)
+
+
+def test_counters_that_others_hold_are_named_or_done_without(on, programs):
+    notices = on("--held=4 intel", "operf", "-d", "s", "-e", "branches", programs.shares, 100, status=None).stderr
+    assert "branches got no counter" in notices
+    on("--held=4 intel", "operf", "-d", "s", programs.shares, 200)
+    assert document()["events"][0]["name"] == "cpu-clock" and symbols()["sixty"] == about(120, 0.2)
+
+
+def test_short_tasks_get_their_share_of_an_event_by_frequency(programs):
+    """The kernel starts each task at a period of 1, and takes many samples to fit it to the frequency."""
+    brief, long = (programs.build("tasks", output=name) for name in ("brief", "long"))
+    work = f"for i in $(seq 100); do {brief} faults 400; done; {long} faults 46000"
+    [each] = counts(run(*ocount("page-faults", brief, "faults", 400)))
+    run("operf", "-d", "s", "-e", "page-faults", "sh", "-c", work)
+    faults = Counter()
+    for row in rows():
+        faults[row["application"]] += int(row["weight"])
+    assert faults[str(long)] == about(46000, 0.05) and faults[str(brief)] == about(100 * each["count"], 0.05)
+
+
+def test_no_load_is_made_up_from_the_number_of_samples(on, programs):
+    on("intel", "operf", "-d", "s", programs.shares, 100)
+    assert {row["load"] for row in rows("--timeline")} == {""}
+
+
+def test_a_command_that_cannot_start_leaves_the_last_counts():
+    Path("counts").write_text("earlier\n")
+    run(*ocount("task-clock", "-f", "counts", "./missing"), status=125)
+    assert Path("counts").read_text() == "earlier\n"

@@ -1,10 +1,9 @@
 // pmu [--held=N] MACHINE COMMAND...: runs a command as if on a machine of pmu_drivers.h. Needs root.
 //   --held=N   another program has pinned N general counters of each CPU
 //
-// A software event stands in for each that the driver accepts: page faults for cache-misses, and the clock
-// for all others, which so count one for each nanosecond. Where events must take turns, each loses that share
-// of its samples, and of its count and running time in a read. Records of ended tasks keep their whole
-// counts.
+// The clock stands in for each event that the driver accepts, so all count one for each nanosecond. Where
+// events must take turns, each loses that share of its samples, and of its count and running time in a read.
+// Records of ended tasks keep their whole counts.
 #include <linux/bpf.h>
 #include <sched.h>
 #include <signal.h>
@@ -247,8 +246,7 @@ static int open_stand_in(struct Event* event, const struct Caller* caller, int l
   attr.size = sizeof(attr);
   int cpu = event->cpu;
   if (attr.type != PERF_TYPE_SOFTWARE && attr.type != PERF_TYPE_TRACEPOINT) {
-    attr.config =
-        is_event(&attr, PERF_COUNT_HW_CACHE_MISSES) ? PERF_COUNT_SW_PAGE_FAULTS : PERF_COUNT_SW_CPU_CLOCK;
+    attr.config = PERF_COUNT_SW_CPU_CLOCK;
     attr.type = PERF_TYPE_SOFTWARE;
     attr.precise_ip = 0;
     attr.exclude_idle = 1;  // an idle core is halted
