@@ -3,13 +3,14 @@ import json
 import os
 import shlex
 import signal
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from support.board import Board
 from support.terminal import Terminal
-from support.tools import about, document, rows, share, symbols, wait_until
+from support.tools import about, document, report, rows, share, stacks, symbols, wait_until
 
 
 def result(name):
@@ -45,6 +46,37 @@ def test_cpu_cycles_through_libpfm4_and_multiplexing(programs, arch, model):
     assert counts("crowded")["cycles"]["scaled"] and not counts("alone")["cycles"]["scaled"]
     rates = [counts(name)["cycles"]["count"] / counts(name)["task-clock"]["count"] for name in ("alone", "crowded")]
     assert rates[1] == about(rates[0], 0.25) and result("alone")["ratios"]["GHz"] == about(rates[0], 0.01)
+
+
+def test_sampled_cycles_add_up_for_short_tasks_and_in_turns(programs):
+    """QEMU counts a cycle for each nanosecond, and the kernel's own driver schedules its seven counters."""
+    board = Board("arm64", programs, tools=("operf", "ocount"))
+    board.install("shares")
+    board.install("shares", output="brief")
+    board.run(
+        """
+        work='for i in $(seq 100); do brief 2; done; shares 400'
+        ocount --json -f whole -e cycles sh -c "$work"
+        operf -d short sh -c "$work"
+        operf -d precise -g -e cycles:pp shares 1000
+        ocount -f rivals -e cycles$(for i in $(seq 13); do printf ,cycles; done) operf -d turns -e cycles shares 2000
+    """,
+        *("-i", "-c", "1"),
+    )
+
+    def cycles(column, session):
+        totals = Counter()
+        for row in rows("-l", "--root=sysroot", session=session):
+            totals[row[column]] += int(row["weight"])
+        return totals
+
+    short = cycles("application", "short")
+    assert short.total() == about(counts("whole")["cycles"]["count"], 0.03)
+    assert short["/tmp/shares"] == about(400e6, 0.05)
+    precise = stacks("--root=sysroot", session="precise")
+    assert share(precise, lambda stack: ";main;sixty" in stack) == pytest.approx(60, abs=3)
+    assert cycles("application", "turns")["/tmp/shares"] == about(2000e6, 0.1)
+    assert "multiplexed" in report(session="turns").stderr
 
 
 def test_rdma_counters_are_fresh_whatever_the_lifespan(programs):
