@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([Opaline], [0.1.0], [], [opaline])
+AC_INIT([Opaline], [0.2.0], [], [opaline])
 AC_CONFIG_SRCDIR([daemon/operf.cpp])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_HEADERS([config.h])

@@ -104,7 +104,7 @@ void write_session(const Plan& plan, Machine& machine, const std::string& direct
                               .description = "simulated",
                               .period = kSecond / 97,
                               .frequency = 97,
-                              .counts_nanoseconds = true},
+                              .unit = db::Unit::kNanoseconds},
                     .machine = {.host = host, .architecture = "x86_64", .cpu = "simulated", .cpu_count = 8},
                     .target = "all processes",
                     .stacks = db::StackMode::kUnwound,

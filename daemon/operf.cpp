@@ -26,7 +26,7 @@ void print_summary(const RecordingOutcome& outcome, const OperfOptions& options)
   uint64_t saved = 0;
   for (const auto& [event, samples, samples_saved, statistics] : outcome.events) {
     const uint64_t lost = statistics.lost() + samples - samples_saved;
-    notify(sformat("{} of {} ({}), {} lost", counted(samples_saved, event.is_duration ? "count" : "sample"),
+    notify(sformat("{} of {} ({}), {} lost", counted(samples_saved, event.is_duration() ? "count" : "sample"),
                    db::describe_rate(event), event.description, lost));
     std::ranges::for_each(db::describe_losses(event, statistics, samples), notify);
     if (samples > samples_saved)
@@ -49,7 +49,7 @@ void print_summary(const RecordingOutcome& outcome, const OperfOptions& options)
       human_size(outcome.bytes), directory,
       directory == CollectorOptions().session_directory ? "" : " --session-dir=" + shell_quoted(directory),
       is_set_aside ? sformat(" session:{}", kFailedProfile) : "",
-      options.collector.sampling.stacks == db::StackMode::kFlat && !outcome.events.front().event.is_duration
+      options.collector.sampling.stacks == db::StackMode::kFlat && !outcome.events.front().event.is_duration()
           ? "--symbols"
           : "--tree"));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "libdb/describe.h"
 #include "libevents/kernel/machine.h"
 #include "libutil/options.h"
 #include "libutil/text.h"
@@ -77,9 +78,6 @@ std::vector<Option> file_options(CollectorOptions& options) {
 
 void choose_target(OperfOptions& options, bool system_wide) {
   Target& target = options.collector.target;
-  std::vector<std::string> words;
-  std::ranges::transform(options.command, std::back_inserter(words), shell_quoted);
-  std::string& description = options.collector.target_description = join(words, " ");
   target.samples_from_exec = options.delay == 0;
 
   if (!target.pids.empty()) {
@@ -88,16 +86,28 @@ void choose_target(OperfOptions& options, bool system_wide) {
                   "choose one; --duration limits the time");
     }
     target.kind = Target::Kind::kProcesses;
-    description = "process";
-    for (const pid_t pid : target.pids) append_format(description, " {}", pid);
   } else if (system_wide || !target.cgroup.empty() || (!target.cpus.empty() && options.command.empty())) {
     target.kind = Target::Kind::kSystem;
-    description = (target.cgroup.empty() ? "all processes" : "cgroup " + target.cgroup) +
-                  (words.empty() ? "" : " during " + description);
   } else if (options.command.empty()) {
     throw Error("nothing to profile", "no target was given",
                 "give a command, --pid or --system-wide; see 'operf --help'");
   }
+}
+
+std::string describe_target(const Target& target, const std::string& command) {
+  if (target.kind == Target::Kind::kCommand) return command;
+  if (target.kind == Target::Kind::kSystem)
+    return (target.cgroup.empty() ? "all processes" : "cgroup " + target.cgroup) +
+           (command.empty() ? "" : " during " + command);
+  std::string description = "process";
+  for (const pid_t pid : target.pids) append_format(description, " {}", pid);
+  return description;
+}
+
+std::string whole_command(const std::vector<std::string>& command) {
+  std::vector<std::string> words;
+  std::ranges::transform(command, std::back_inserter(words), shell_quoted);
+  return join(words, " ");
 }
 
 }  // namespace
@@ -108,12 +118,21 @@ std::optional<OperfOptions> parse_operf_options(int argc, char** argv) {
   std::vector<Option> table = target_options(options, system_wide);
   std::ranges::move(sampling_options(options.collector), std::back_inserter(table));
   std::ranges::move(file_options(options.collector), std::back_inserter(table));
+  bool keeps_arguments = false;
+  table.push_back(flag_option(
+      "keep-arguments", 0, "store the command's arguments, for opreport --show-arguments", keeps_arguments));
   std::ranges::move(tuning_options(options.collector), std::back_inserter(table));
   auto words = parse_options("operf", "[OPTION...] (COMMAND [ARGUMENT...] | --pid LIST | --system-wide)",
                              argc, argv, table);
   if (!words) return std::nullopt;
   options.command = std::move(*words);
   choose_target(options, system_wide);
+  refuse_if(keeps_arguments && options.command.empty(), "--keep-arguments needs a command",
+            "give one, or leave it out");
+  CollectorOptions& collector = options.collector;
+  collector.target_description = describe_target(collector.target, db::title_of_command(options.command));
+  if (keeps_arguments)
+    collector.full_target = describe_target(collector.target, whole_command(options.command));
   return options;
 }
 

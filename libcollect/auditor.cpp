@@ -40,7 +40,7 @@ Auditor::Auditor(const Sampler& sampler, Pipeline& pipeline, Follower& follower)
 
 bool Auditor::is_cpu_time(uint32_t event) const {
   const PlannedEvent& planned = sampler_.plan().events[event];
-  return planned.is_audited && planned.description.counts_nanoseconds && sampler_.target().cpus.empty();
+  return planned.is_audited && planned.description.counts_nanoseconds() && sampler_.target().cpus.empty();
 }
 
 int64_t Auditor::cpu_time_of_family(const std::vector<uint32_t>& pids) {

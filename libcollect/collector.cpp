@@ -67,7 +67,7 @@ PipelineOptions Collector::pipeline_options() const {
       .only_images = options_.only_images,
       .cpus = options_.target.cpus,
       .keeps_idle = options_.sampling.keeps_idle,
-      .finds_cgroups = options_.target.kind != Target::Kind::kCommand};
+      .is_of_command = options_.target.kind == Target::Kind::kCommand};
   for (const PlannedEvent& event : plan.events)
     options.events.push_back(
         {event.description, plan.stacks, event.attr.freq != 0 ? 0 : event.attr.sample_period});
@@ -96,6 +96,7 @@ std::vector<db::Run> Collector::describe_runs() const {
   for (const PlannedEvent& event : sampler_.plan().events) {
     runs.push_back({0, event.description, machine_, options_.target_description, sampler_.plan().stacks,
                     options_.separate_threads});
+    runs.back().full_target = options_.full_target;
   }
   if (counters_)
     std::ranges::transform(counters_->counters(), std::back_inserter(runs.front().counters), &Counter::name);
@@ -148,7 +149,7 @@ void Collector::start_sampling() {
   const int64_t now = monotonic_now();
   sampler_.start_sampling();
   const bool measures_waits = std::ranges::any_of(
-      sampler_.plan().events, [](const PlannedEvent& event) { return event.description.is_duration; });
+      sampler_.plan().events, [](const PlannedEvent& event) { return event.description.is_duration(); });
   pipeline_.begin_sampling(measures_waits ? target_pids() : std::vector<uint32_t>(), now);
   auditor_.begin();
 }

@@ -17,6 +17,7 @@ inline constexpr size_t kDeepestStack = 1024;
 struct CollectorOptions {
   Target target;
   std::string target_description;
+  std::string full_target;  // as in db::Run
   SamplingRequest sampling;
   std::vector<EventSpec> counters;
   ReadPoint read_point = ReadPoint::kHardware;

@@ -37,11 +37,12 @@ Pipeline::Pipeline(PipelineOptions options, KernelCode& kernel)
 std::unique_ptr<EventCounter> Pipeline::make_counter(uint32_t index) {
   const PipelineEvent& event = options_.events[index];
   const size_t memory = options_.memory.slices / options_.events.size();
-  if (event.description.is_duration) {
+  if (event.description.is_duration()) {
     const WaitCounter::Settings settings{.unit = event.description.period,
                                          .counts_all_time = event.description.name == kWallEvent,
                                          .cpus = options_.cpus,
                                          .selects_images = !options_.only_images.empty(),
+                                         .is_of_command = options_.is_of_command,
                                          .memory_limit = memory};
     return std::make_unique<WaitCounter>(settings, *this);
   }
@@ -119,7 +120,8 @@ void Pipeline::on(const Record& record, const SampleRecord& sample) {
   busy_samples_ += is_idle_task ? 0 : 1;
   const TaskLabel label = label_of(record.pid, record.tid);
   Task& task = label.task;
-  if (options_.finds_cgroups && task.cgroup_id != sample.cgroup && is_real_task(record.pid)) {
+  if (!options_.is_of_command && !options_.past && task.cgroup_id != sample.cgroup &&
+      is_real_task(record.pid)) {
     processes_.move_to_cgroup(
         task, sample.cgroup,
         sample.cgroup != 0 ? cgroups_.path_of(sample.cgroup) : cgroup_of_process(record.pid));
@@ -163,10 +165,13 @@ void Pipeline::on(const Record& record, const MapRecord& map) {
 
 void Pipeline::on(const Record& record, const NameRecord& name) {
   if (!is_real_task(record.pid)) return;
-  if (name.cause != NameRecord::Cause::kRename) return processes_.on_name(record, name);
-  task_of(record.pid, record.tid);  // which finds its process first
+  const bool is_rename = name.cause == NameRecord::Cause::kRename;
+  if (is_rename) task_of(record.pid, record.tid);  // which finds its process first
   processes_.on_name(record, name);
-  for (EventState& event : events_) event.counter->on_rename(label_of(record.pid, record.tid));
+  for (EventState& event : events_) {
+    if (is_rename) event.counter->on_rename(label_of(record.pid, record.tid));
+    if (name.cause == NameRecord::Cause::kExec) event.counter->on_exec(record);
+  }
 }
 
 void Pipeline::on(const Record& record, const ForkRecord& fork) {

@@ -40,7 +40,7 @@ struct PipelineOptions {
   std::vector<std::string> only_images{};
   std::vector<int> cpus{};  // those that are sampled; none for all
   bool keeps_idle = true;
-  bool finds_cgroups = false;
+  bool is_of_command = false;
   uint32_t ignored_pid = db::kNone;
   std::optional<PastRecording> past{};
 };

@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <array>
 
-#include "libdb/columns.h"
+#include "libdb/parts.h"
 
 namespace opaline::db {
 namespace {
 
-enum class BlockKind : uint8_t { kRun = 1, kSlice = 2 };
-
+// These numbers are the columns' ids, and in format 1, which ends at kNotes, their positions.
 enum Column {
   kHead,
   kSizes,
@@ -28,42 +27,36 @@ enum Column {
   kCountSamples,
   kCountWeights,
   kNotes,
+  kSymbolPlaces,
+  kAttributeSets,
+  kCountAttributes,
+  kEntryTimes,
+  kEntryDetails,
   kColumnCount
 };
+
+BlockPart part_of(size_t column) {
+  if (column == kHead) return BlockPart::kHead;
+  const bool is_table = column < kCountOwners || column == kSymbolPlaces || column == kAttributeSets;
+  return is_table ? BlockPart::kTables : BlockPart::kCounts;
+}
+
+// Without the later ones, totals and names are still right.
+Tag tag_of(size_t column) { return {column, column < kNotes ? Tag::Need::kRequired : Tag::Need::kSkippable}; }
+
+// A column that would hold only zeros is left out, unless its length bounds that of a list.
+bool may_imply_zeros(size_t column) {
+  constexpr std::array kBounding = {kHead,        kText,       kThreadIds, kFrameOffsets, kNodeFrames,
+                                    kSymbolNames, kCountNodes, kNotes,     kEntryDetails};
+  return std::ranges::count(kBounding, column) == 0;
+}
+
 template <typename Coder>
 using Columns = std::array<Coder, kColumnCount>;
 
 // Each `code_` function writes a const value to ColumnWriters, or fills a value from ColumnReaders.
 
-void code_run(auto& column, auto& run) {
-  column.number(run.id);
-  column.text(run.event.name);
-  column.text(run.event.description);
-  column.number(run.event.period);
-  column.number(run.event.frequency);
-  column.number(run.event.requested_frequency);
-  column.number(run.event.unit_mask);
-  column.number(run.event.counts_nanoseconds);
-  column.number(run.event.kernel);
-  column.number(run.event.user);
-  column.number(run.event.is_duration);
-  column.text(run.event.core_type);
-  column.text(run.machine.host);
-  column.text(run.machine.architecture);
-  column.text(run.machine.cpu);
-  column.text(run.machine.kernel_release);
-  column.number(run.machine.cpu_count);
-  column.number(run.machine.kilohertz);
-  column.text(run.machine.boot_id);
-  column.text(run.target);
-  column.number(run.stacks);
-  column.number(run.separate_threads);
-  column.number(run.serial);
-  column.size_of(run.counters, column);
-  for (auto& name : run.counters) column.text(name);
-}
-
-void code_head(auto& columns, auto& block) {
+void code_place(auto& columns, auto& block) {
   auto& head = columns[kHead];
   head.number(block.place.run_id);
   head.number(block.place.first_slice);
@@ -79,9 +72,36 @@ void code_head(auto& columns, auto& block) {
        {&TableSizes::images, &TableSizes::threads, &TableSizes::frames, &TableSizes::nodes}) {
     head.number(block.first_ids.*field);
   }
-  for (const auto field : kStatisticsFields) head.number(block.slice.statistics.*field);
-  head.size_of(block.slice.counters, head);
-  for (auto& value : block.slice.counters) head.increase(value, kUnknownCount);
+}
+
+void code_counters(auto& head, auto& counters) {
+  head.size_of(counters, head);
+  for (auto& value : counters) head.increase(value, kUnknownCount);
+}
+
+void write_head(Columns<ColumnWriter>& columns, const Block& block) {
+  ColumnWriter& head = columns[kHead];
+  code_place(columns, block);
+  size_t statistics = kStatisticsFields.size();
+  while (statistics > 0 && block.slice.statistics.*kStatisticsFields[statistics - 1] == 0) --statistics;
+  head.number(statistics);
+  for (size_t i = 0; i < statistics; ++i) head.number(block.slice.statistics.*kStatisticsFields[i]);
+  code_counters(head, block.slice.counters);
+  if (block.first_ids.attribute_sets != 0) head.number(block.first_ids.attribute_sets);
+}
+
+// A later version may add statistics, and numbers at the end.
+void read_head(Columns<ColumnReader>& columns, uint64_t kind, Block& block) {
+  constexpr uint64_t kStatisticsOfFormat1 = 6;
+  ColumnReader& head = columns[kHead];
+  code_place(columns, block);
+  const uint64_t statistics = kind == kSliceOfFormat1 ? kStatisticsOfFormat1 : head.next();
+  for (uint64_t i = 0; i < statistics; ++i) {
+    const uint64_t value = head.next();
+    if (i < kStatisticsFields.size()) block.slice.statistics.*kStatisticsFields[i] = value;
+  }
+  code_counters(head, block.slice.counters);
+  if (!head.is_at_end()) head.number(block.first_ids.attribute_sets);
 }
 
 void code_images(auto& columns, auto& images) {
@@ -131,14 +151,17 @@ void code_parent(ColumnWriter& column, uint32_t parent, uint32_t id, uint32_t fi
   if (parent != kNone && parent >= first_id) {
     column.number(uint64_t{id - parent} << 1);
   } else {
-    column.number(uint64_t{parent - std::exchange(last_old, parent)} << 1 | 1);
+    column.number(uint64_t{parent - last_old} << 1 | 1);
+    last_old = parent;
   }
 }
 
 void code_parent(ColumnReader& column, uint32_t& parent, uint32_t id, uint32_t, uint32_t& last_old) {
   const uint64_t code = column.next();
   const auto distance = static_cast<uint32_t>(code >> 1);
-  parent = (code & 1) == 0 ? id - distance : last_old += distance;
+  const bool is_old = (code & 1) != 0;
+  if (is_old) last_old += distance;
+  parent = is_old ? last_old : id - distance;
 }
 
 void code_nodes(auto& columns, auto& nodes, uint32_t first_id) {
@@ -167,7 +190,33 @@ void code_symbols(auto& columns, auto& symbols) {
       symbol.offset = sixteens * 16 + remainder;
     columns[kSymbolSizes].number(symbol.size);
     columns[kSymbolNames].name(symbol.name);
+    columns[kSymbolPlaces].name(symbol.file);
+    columns[kSymbolPlaces].number(symbol.line);
     last_end = {symbol.image, symbol.offset + symbol.size};
+  }
+}
+
+void code_attribute_sets(auto& column, auto& sets) {
+  column.size_of(sets, column);
+  for (auto& set : sets) {
+    column.size_of(set.attributes, column);
+    for (auto& attribute : set.attributes) {
+      column.name(attribute.key);
+      column.name(attribute.value);
+    }
+  }
+}
+
+void code_entries(auto& columns, auto& slice) {
+  auto& details = columns[kEntryDetails];
+  columns[kEntryTimes].size_of(slice.entries, details);
+  int64_t last_time = slice.time.begin;
+  for (auto& entry : slice.entries) {
+    columns[kEntryTimes].difference(entry.time, static_cast<uint64_t>(last_time));
+    details.number(entry.thread);
+    details.number(entry.node);
+    details.number(entry.kind);
+    last_time = entry.time;
   }
 }
 
@@ -183,8 +232,10 @@ void code_counts(auto& columns, auto& slice) {
     columns[kCountNodes].increase(key.node, key.thread == last.thread && key.cpu == last.cpu ? last.node : 0);
     columns[kCountSamples].number(amount.samples);
     columns[kCountWeights].number(amount.weight);
+    columns[kCountAttributes].increase(key.attributes, kNone);
     last = key;
   }
+  code_entries(columns, slice);
 }
 
 void code_tables(auto& columns, auto& block) {
@@ -193,6 +244,7 @@ void code_tables(auto& columns, auto& block) {
   code_frames(columns, block.slice.tables.frames);
   code_nodes(columns, block.slice.tables.nodes, block.first_ids.nodes);
   code_symbols(columns, block.slice.tables.symbols);
+  code_attribute_sets(columns[kAttributeSets], block.slice.tables.attribute_sets);
 }
 
 bool is_consistent(const Block& block) {
@@ -210,99 +262,110 @@ bool is_consistent(const Block& block) {
   // Sums and differences of times must not overflow.
   const auto is_time = [](int64_t time) { return time >= 0 && time <= kLatestTime; };
   const TimeSpan& time = block.slice.time;
-  return std::max({images, threads, frames, nodes}) <= kMaxTableEntries &&
+  const uint64_t sets = uint64_t{block.first_ids.attribute_sets} + added.attribute_sets.size();
+  return std::max({images, threads, frames, nodes, sets}) <= kMaxTableEntries &&
          block.place.first_slice <= block.place.last_slice && is_time(time.begin) && is_time(time.end) &&
-         is_time(time.wall_end) &&
-         std::ranges::all_of(added.images, [](const Image& image) { return image.kind < ImageKind::kEnd; }) &&
+         is_time(time.wall_end) && std::ranges::all_of(block.slice.entries, is_time, &TimedEntry::time) &&
          std::ranges::all_of(added.frames, in_known_image) &&
          std::ranges::all_of(added.symbols, in_known_image);
 }
 
-Block decode_part(ColumnReader& payload, BlockPart part, Decompressor& decompressor) {
-  Columns<std::string> unpacked;
-  Columns<ColumnReader> columns;
-  size_t room = kMaxBlockBytes;
-  for (size_t i = 0; i < (part == BlockPart::kHead     ? kSizes
-                          : part == BlockPart::kTables ? kCountOwners
-                                                       : kColumnCount);
-       ++i) {
-    const uint64_t size_and_flag = payload.next();
-    std::string_view bytes = payload.take(size_and_flag >> 1);
-    if (part == BlockPart::kCounts && i != kHead && i < kCountOwners) continue;
-    if ((size_and_flag & 1) != 0) {
-      auto plain = decompressor.decompress(bytes, room);
-      if (!plain) throw MalformedBlock();
-      bytes = unpacked[i] = std::move(*plain);
-      room -= bytes.size();
+// The columns of one part of a block, and its head.
+class UnpackedColumns {
+ public:
+  UnpackedColumns(ColumnReader& payload, uint64_t kind, BlockPart part, Decompressor& decompressor) {
+    for (size_t i = 0; i < kColumnCount; ++i) {
+      if (may_imply_zeros(i) && (kind == kSliceBlock || i > kNotes)) readers[i] = ColumnReader::of_zeros();
     }
-    columns[i] = ColumnReader(bytes);
+    for (size_t position = 0; !payload.is_at_end(); ++position) {
+      const Tag tag = kind == kSliceOfFormat1 ? Tag{position} : Tag::of(payload.next());
+      const uint64_t size_and_flag = payload.next();
+      const std::string_view bytes = payload.take(size_and_flag >> 1);
+      if (tag.id >= kColumnCount) {
+        if (kind == kSliceOfFormat1) throw MalformedBlock();
+        tag.skip();
+      } else if (tag.id == kHead || part_of(tag.id) == part) {
+        readers[tag.id] =
+            ColumnReader((size_and_flag & 1) == 0 ? bytes : unpack(tag.id, bytes, decompressor));
+      }
+    }
   }
+
+  Columns<ColumnReader> readers;
+
+ private:
+  std::string_view unpack(size_t column, std::string_view bytes, Decompressor& decompressor) {
+    auto plain = decompressor.decompress(bytes, room_);
+    if (!plain) throw MalformedBlock();
+    room_ -= plain->size();
+    return plain_[column] = std::move(*plain);
+  }
+
+  Columns<std::string> plain_;
+  size_t room_ = kMaxBlockBytes;
+};
+
+Block decode_part(ColumnReader& payload, uint64_t kind, BlockPart part, Decompressor& decompressor) {
+  UnpackedColumns columns(payload, kind, part, decompressor);
   Block block;
-  code_head(columns, block);
-  if (part == BlockPart::kTables) code_tables(columns, block);
-  if (part == BlockPart::kCounts) code_counts(columns, block.slice);
+  read_head(columns.readers, kind, block);
+  if (part == BlockPart::kTables) code_tables(columns.readers, block);
+  if (part == BlockPart::kCounts) code_counts(columns.readers, block.slice);
   if (!is_consistent(block)) throw MalformedBlock();
+  // A later version's kind of image still has its names.
+  for (Image& image : block.slice.tables.images) {
+    if (image.kind >= ImageKind::kEnd) image.kind = ImageKind::kNamesOnly;
+  }
   return block;
 }
 
-template <typename T>
-std::optional<T> decode_kind(std::string_view payload, BlockKind kind, const auto& decode) {
-  try {
-    ColumnReader reader(payload);
-    return reader.next() == static_cast<uint64_t>(kind) ? std::optional<T>(decode(reader)) : std::nullopt;
-  } catch (const MalformedBlock&) {
-    return std::nullopt;
-  } catch (const protozero::exception&) {
-    return std::nullopt;
-  }
+void write_column(ColumnWriter& payload, size_t column, const std::string& plain, Compressor& compressor) {
+  constexpr size_t kSmallestToCompress = 24;
+  if (plain.empty() || (may_imply_zeros(column) && plain.find_first_not_of('\0') == std::string::npos))
+    return;
+  const int level = column == kSymbolNames ? 8 : 1;  // only names repay a longer search
+  const bool stays_plain = plain.size() < kSmallestToCompress || column == kHead;
+  const std::string packed = stays_plain ? plain : compressor.compress(plain, level);
+  const bool is_packed = packed.size() < plain.size();
+  const std::string& stored = is_packed ? packed : plain;
+  payload.number(tag_of(column).code());
+  payload.number(uint64_t{stored.size()} << 1 | (is_packed ? 1 : 0));
+  payload.append(stored);
 }
 
 }  // namespace
 
-std::string encode(const Run& run) {
+std::string encode(const Block& block, Compressor& compressor) {
+  Columns<ColumnWriter> columns;
+  write_head(columns, block);
+  code_tables(columns, block);
+  code_counts(columns, block.slice);
   ColumnWriter payload;
-  payload.number(BlockKind::kRun);
-  code_run(payload, run);
+  payload.number(kSliceBlock);
+  for (size_t i = 0; i < kColumnCount; ++i) write_column(payload, i, columns[i].bytes(), compressor);
   return payload.bytes();
 }
 
-std::string encode(const Block& block, Compressor& compressor) {
-  constexpr size_t kSmallestToCompress = 24;
-  Columns<ColumnWriter> columns;
-  code_head(columns, block);
-  code_tables(columns, block);
-  code_counts(columns, block.slice);
-  std::string payload(1, static_cast<char>(BlockKind::kSlice));
-  for (const ColumnWriter& column : columns) {
-    const std::string& plain = column.bytes();
-    const int level = &column == &columns[kSymbolNames] ? 8 : 1;  // only names repay a longer search
-    const bool stays_plain = plain.size() < kSmallestToCompress || &column == &columns[kHead];
-    const std::string packed = stays_plain ? plain : compressor.compress(plain, level);
-    const bool is_packed = packed.size() < plain.size();
-    const std::string& stored = is_packed ? packed : plain;
-    protozero::add_varint_to_buffer(&payload, uint64_t{stored.size()} << 1 | (is_packed ? 1 : 0));
-    payload += stored;
-  }
-  return payload;
-}
-
-std::optional<Run> decode_run(std::string_view payload) {
-  return decode_kind<Run>(payload, BlockKind::kRun, [](ColumnReader& reader) {
-    Run run;
-    code_run(reader, run);
-    if (run.stacks >= StackMode::kEnd) throw MalformedBlock();
-    return run;
+std::optional<Block> decode_block(std::string_view payload, BlockPart part, Decompressor& decompressor) {
+  return unless_malformed<Block>([&]() -> std::optional<Block> {
+    ColumnReader reader(payload);
+    const uint64_t kind = reader.next();
+    if (kind != kSliceBlock && kind != kSliceOfFormat1) return std::nullopt;
+    return decode_part(reader, kind, part, decompressor);
   });
 }
 
-std::optional<Block> decode_block(std::string_view payload, BlockPart part, Decompressor& decompressor) {
-  return decode_kind<Block>(payload, BlockKind::kSlice,
-                            [&](ColumnReader& reader) { return decode_part(reader, part, decompressor); });
+bool is_skippable_block(std::string_view payload) {
+  const auto kind = unless_malformed<uint64_t>([&] { return ColumnReader(payload).next(); });
+  if (!kind || Tag::of(*kind).id <= Tag::of(kSliceBlock).id) return false;
+  Tag::of(*kind).skip();
+  return true;
 }
 
 void sort_counts(std::vector<Count>& counts) {
   std::ranges::sort(counts, {}, [](const Count& count) {
-    return std::pair(uint64_t{count.key.thread} << 32 | count.key.cpu, count.key.node);
+    const CountKey& key = count.key;
+    return std::pair(uint64_t{key.thread} << 32 | key.cpu, uint64_t{key.node} << 32 | key.attributes);
   });
 }
 

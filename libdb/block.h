@@ -21,6 +21,7 @@ struct TableSizes {
   uint32_t threads = 0;
   uint32_t frames = 0;
   uint32_t nodes = 0;
+  uint32_t attribute_sets = 0;
 
   bool operator==(const TableSizes&) const = default;
 };
@@ -47,16 +48,22 @@ struct Block {
   bool operator==(const Block&) const = default;
 };
 
+// Decoding throws this for an intact part that a later version added, and that must not be skipped.
+struct NewerPart : std::exception {};
+
 std::string encode(const Run& run);
 std::string encode(const Block& block, Compressor& compressor);
 
 // The head is a block's place, first ids, time, statistics and counters. Each other part includes it.
 enum class BlockPart : uint8_t { kHead, kTables, kCounts };
 
-// Both give nullopt if the payload is of another kind, malformed or past a limit. Every id in a block's
-// tables is below the end of the table that it refers to.
+// Both take formats 1 and 2, and give nullopt if the payload is of another kind, malformed or past a limit.
+// Every id in a block's tables is below the end of the table that it refers to.
 std::optional<Run> decode_run(std::string_view payload);
 std::optional<Block> decode_block(std::string_view payload, BlockPart part, Decompressor& decompressor);
+
+// Whether it is a block of a later version that may be left out. Throws NewerPart for one that may not.
+bool is_skippable_block(std::string_view payload);
 
 void sort_counts(std::vector<Count>& counts);
 

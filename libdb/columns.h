@@ -43,6 +43,7 @@ class ColumnWriter {
   void size_of(const std::vector<T>& items, const ColumnWriter& /*evidence*/) {
     number(items.size());
   }
+  void append(std::string_view bytes) { bytes_ += bytes; }
 
   [[nodiscard]] const std::string& bytes() const { return bytes_; }
 
@@ -55,7 +56,16 @@ class ColumnReader {
  public:
   explicit ColumnReader(std::string_view bytes = {}) : rest_(bytes) {}
 
+  // For a column that is left out when it would hold only zeros.
+  static ColumnReader of_zeros() {
+    ColumnReader reader;
+    reader.is_all_zeros_ = true;
+    return reader;
+  }
+
+  [[nodiscard]] bool is_at_end() const { return rest_.empty(); }
   uint64_t next() {
+    if (is_all_zeros_) return 0;
     const char* at = rest_.data();
     const uint64_t value = protozero::decode_varint(&at, at + rest_.size());
     rest_ = {at, rest_.end()};
@@ -78,10 +88,13 @@ class ColumnReader {
   }
   std::string_view take(uint64_t size) {
     if (size > rest_.size()) throw MalformedBlock();
-    return std::exchange(rest_, rest_.substr(size)).substr(0, size);
+    const std::string_view taken = rest_.substr(0, size);
+    rest_.remove_prefix(size);
+    return taken;
   }
   void text(std::string& value) { value = take(next()); }
   void name(std::string& value) {
+    if (is_all_zeros_) return value.clear();
     value = take(rest_.find('\0'));
     take(1);
   }
@@ -94,6 +107,7 @@ class ColumnReader {
 
  private:
   std::string_view rest_;
+  bool is_all_zeros_ = false;
 };
 
 }  // namespace opaline::db

@@ -1,15 +1,78 @@
 #include "libdb/describe.h"
 
+#include <array>
+
 #include "libutil/text.h"
 
 namespace opaline::db {
+namespace {
+
+bool is_option(std::string_view word) { return word.starts_with('-'); }
+bool is_assignment(std::string_view word) { return word.find('=') != std::string_view::npos; }
+
+bool is_interpreter(std::string_view program) {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"python", "pypy", "perl", "ruby", "node", "nodejs", "lua", "luajit",
+                                       "php", "java", "sh", "bash", "dash", "ash", "zsh", "ksh", "tclsh"});
+  const std::string_view name = base_name(program);
+  return std::ranges::count(kNames, name.substr(0, name.find_first_of("0123456789"))) != 0;
+}
+
+bool has_script_suffix(std::string_view word) {
+  constexpr auto kSuffixes = std::to_array<std::string_view>(
+      {".py", ".pl", ".rb", ".js", ".mjs", ".lua", ".php", ".jar", ".sh", ".tcl"});
+  return word.find_first_of("= \n") == std::string_view::npos &&
+         std::ranges::any_of(kSuffixes, [&](std::string_view suffix) { return word.ends_with(suffix); });
+}
+
+// An interpreter's first word that is no option. After an option, it may as well be that option's value.
+std::optional<std::string> script_among(std::span<const std::string> arguments) {
+  const auto word = std::ranges::find_if_not(arguments, is_option);
+  if (word == arguments.end() || (word != arguments.begin() && !has_script_suffix(*word)))
+    return std::nullopt;
+  return *word;
+}
+
+}  // namespace
+
+std::string title_of_command(std::span<const std::string> words) {
+  if (words.empty()) return {};
+  std::string title = shell_quoted(words.front());
+  const auto arguments = words.subspan(1);
+  if (base_name(words.front()) == "env") {
+    const auto program = std::ranges::find_if_not(
+        arguments, [](std::string_view word) { return is_assignment(word) && !is_option(word); });
+    if (program != arguments.end() && !is_option(*program))
+      return title_of_command({program, arguments.end()});
+  }
+  const auto script = is_interpreter(words.front()) ? script_among(arguments) : std::nullopt;
+  return script ? title + " " + shell_quoted(*script) : title;
+}
+
+std::string without_arguments(std::string_view target) {
+  constexpr std::string_view kDuring = " during ";
+  const auto starts_with = [&](std::string_view start) { return target.starts_with(start); };
+  if (starts_with("process ") || starts_with("imported from ")) return std::string(target);
+  std::string scope;
+  if (starts_with("all processes") || starts_with("cgroup ")) {
+    const size_t during = target.find(kDuring);
+    if (during == std::string_view::npos) return std::string(target);
+    scope = target.substr(0, during + kDuring.size());
+    target.remove_prefix(scope.size());
+  }
+  // Words were stored as a shell would need them. Only the program's may be a quoted one.
+  if (starts_with("'")) return scope + std::string(target.substr(0, target.find('\'', 1) + 1));
+  std::vector<std::string> words;
+  while (!target.empty() && !starts_with("'")) words.emplace_back(take_field(target, ' '));
+  return scope + title_of_command(words);
+}
 
 std::string describe_rate(const Event& event) {
-  if (event.is_duration) return sformat("{} in units of {} ns", event.name, event.period);
+  if (event.is_duration()) return sformat("{} in units of {} ns", event.name, event.period);
   const std::string name =
       event.core_type.empty() ? event.name : sformat("{} on {}", event.name, event.core_type);
   if (event.frequency != 0) return sformat("{} at {} Hz", name, event.frequency);
-  return sformat("{} every {} {}", name, event.period, event.counts_nanoseconds ? "ns" : "events");
+  return sformat("{} every {} {}", name, event.period, event.counts_nanoseconds() ? "ns" : "events");
 }
 
 std::vector<std::string> describe_losses(const Event& event, const Statistics& statistics,
@@ -18,7 +81,7 @@ std::vector<std::string> describe_losses(const Event& event, const Statistics& s
   const auto taken = static_cast<double>(samples_kept + statistics.lost());
   const auto add_loss = [&](uint64_t count, std::string_view reason) {
     if (count == 0) return;
-    if (event.is_duration)
+    if (event.is_duration())
       return lines.push_back(sformat("{} of {}, whose time counts as {}, lost {}", counted(count, "record"),
                                      event.name, kLostImage, reason));
     lines.push_back(sformat("{} of {} ({:.1f}%) lost {}", counted(count, "sample"), event.name,
@@ -29,7 +92,7 @@ std::vector<std::string> describe_losses(const Event& event, const Statistics& s
   add_loss(statistics.lost_by_hardware, "by the CPU's sampling hardware; sample less often");
 
   if (statistics.throttles != 0 || event.requested_frequency > event.frequency) {
-    const uint64_t requested = event.counts_nanoseconds && event.frequency == 0 && event.period != 0
+    const uint64_t requested = event.counts_nanoseconds() && event.frequency == 0 && event.period != 0
                                    ? 1'000'000'000 / event.period
                                    : event.requested_frequency;
     std::string line =

@@ -1,6 +1,7 @@
 // Words for a run and its losses, shared by the collector's summary and the reports.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -14,5 +15,10 @@ std::string describe_rate(const Event& event);
 // A sentence for each kind of loss that occurred, with its cause and remedy.
 std::vector<std::string> describe_losses(const Event& event, const Statistics& statistics,
                                          uint64_t samples_kept);
+
+// A command for a title: its program and any script, but no argument, since those can hold secrets.
+std::string title_of_command(std::span<const std::string> words);
+// The same for a target that format 1 stored.
+std::string without_arguments(std::string_view target);
 
 }  // namespace opaline::db

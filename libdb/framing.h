@@ -8,7 +8,7 @@
 
 namespace opaline::db {
 
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2;
 inline constexpr size_t kFileHeaderSize = 36;
 
 struct FileHeader {

@@ -37,6 +37,7 @@ enum class StackMode : uint8_t {
   kArcs,  // from OProfile: each count is that of a caller and its callee, and not a sample
   kEnd
 };
+enum class Unit : uint8_t { kCount, kNanoseconds, kBytes, kEnd };
 // Why a stack ends early. It is the offset of the frame in `kCutImage` at the stack's root.
 enum class CutCause : uint8_t {
   kStackCopy,
@@ -134,17 +135,41 @@ struct Symbol {
   uint64_t offset = 0;
   uint64_t size = 0;
   std::string name;
+  std::string file{};  // for code that has no binary to ask, such as a script's
+  uint32_t line = 0;
 
   bool operator==(const Symbol&) const = default;
+};
+
+// What else a sample may be grouped by, such as the kind of a wait.
+struct Attribute {
+  std::string key;
+  std::string value;
+
+  auto operator<=>(const Attribute&) const = default;
+};
+
+struct AttributeSet {
+  std::vector<Attribute> attributes;  // sorted
+
+  bool operator==(const AttributeSet&) const = default;
+  [[nodiscard]] size_t hash() const {
+    size_t hash = 0;
+    for (const Attribute& attribute : attributes) hash = hash_of(hash, attribute.key, attribute.value);
+    return hash;
+  }
 };
 
 struct CountKey {
   uint32_t thread = 0;
   uint32_t cpu = kNone;
   uint32_t node = 0;
+  uint32_t attributes = kNone;
 
   auto operator<=>(const CountKey&) const = default;
-  [[nodiscard]] size_t hash() const { return hash_of(uint64_t{thread} << 32 | node, cpu); }
+  [[nodiscard]] size_t hash() const {
+    return hash_of(uint64_t{thread} << 32 | node, uint64_t{attributes} << 32 | cpu);
+  }
 };
 
 struct Amount {
@@ -166,6 +191,16 @@ struct Count {
   bool operator==(const Count&) const = default;
 };
 
+// Something that happened at one moment. It is in the counts too, which are all that merging keeps.
+struct TimedEntry {
+  int64_t time = 0;  // nanoseconds since boot
+  uint32_t thread = 0;
+  uint32_t node = 0;
+  uint32_t kind = 0;
+
+  bool operator==(const TimedEntry&) const = default;
+};
+
 struct Statistics {
   uint64_t lost_buffer_full = 0;  // samples
   uint64_t lost_by_hardware = 0;  // samples
@@ -180,7 +215,7 @@ struct Statistics {
   bool operator==(const Statistics&) const = default;
 };
 
-// In stored order.
+// In stored order, so a new one goes last.
 inline constexpr std::array kStatisticsFields = {&Statistics::lost_buffer_full, &Statistics::lost_by_hardware,
                                                  &Statistics::throttles,        &Statistics::mapping_gaps,
                                                  &Statistics::running_ns,       &Statistics::taken};
@@ -196,6 +231,7 @@ struct Tables {
   std::vector<Frame> frames;
   std::vector<Node> nodes;
   std::vector<Symbol> symbols;
+  std::vector<AttributeSet> attribute_sets{};
 
   // For each image, those of its frames, sorted.
   [[nodiscard]] std::vector<std::vector<uint64_t>> offsets_by_image() const {
@@ -210,6 +246,7 @@ struct Tables {
     move_to_end(frames, std::move(added.frames));
     move_to_end(nodes, std::move(added.nodes));
     move_to_end(symbols, std::move(added.symbols));
+    move_to_end(attribute_sets, std::move(added.attribute_sets));
   }
   bool operator==(const Tables&) const = default;
 };
@@ -253,6 +290,7 @@ struct Slice {
   std::vector<std::string> notes;  // for the reader of a report
   bool ends_run = false;
   std::vector<uint64_t> counters{};  // the increase of each of the run's
+  std::vector<TimedEntry> entries{};
 
   // Takes over what another slice says besides its samples and counters.
   void add_remarks(Slice other) {
@@ -277,12 +315,14 @@ struct Event {
   uint64_t frequency = 0;            // samples a second in force; 0 if a period was chosen
   uint64_t requested_frequency = 0;  // higher than `frequency` if the kernel's limit was lower
   uint64_t unit_mask = 0;
-  bool counts_nanoseconds = false;
+  Unit unit = Unit::kCount;  // of `period`, and of weights
   bool kernel = true;
   bool user = true;
-  bool is_duration = false;  // whether a count is `period` nanoseconds that were measured, and not a sample
+  bool is_measured = false;  // whether a count is `period` units that were measured, and not a sample
   std::string core_type{};   // on a hybrid CPU, which has a run for each
 
+  [[nodiscard]] bool counts_nanoseconds() const { return unit == Unit::kNanoseconds; }
+  [[nodiscard]] bool is_duration() const { return is_measured && counts_nanoseconds(); }
   [[nodiscard]] bool is_oprofile_timer() const { return name == "TIMER" && period == 0; }
   bool operator==(const Event&) const = default;
 };
@@ -304,11 +344,12 @@ struct Run {
   uint64_t id = 0;  // random, and different for each event
   Event event;
   Machine machine;
-  std::string target;  // the command, or words such as "all processes"
+  std::string target;  // for titles: a program without its arguments, or words such as "all processes"
   StackMode stacks = StackMode::kFlat;
   bool separate_threads = false;        // whether reports show a column per thread by default
   uint64_t serial = 0;                  // orders the daemon's runs in a profile, from 1; 0 for any other
   std::vector<std::string> counters{};  // the names of those stored with each slice
+  std::string full_target{};  // with the arguments, which can hold secrets; empty unless they were kept
 
   bool operator==(const Run&) const = default;
 };

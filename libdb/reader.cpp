@@ -62,6 +62,7 @@ class SegmentSum {
     stretches.back().period.include(period);
     add_counters(stretches.back().counters, slice.counters);
     for (const Count& count : slice.counts) counts_.add(count);
+    move_to_end(segment_.total.entries, std::move(slice.entries));
     segment_.total.add_remarks(std::move(slice));
   }
 

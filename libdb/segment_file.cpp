@@ -17,6 +17,7 @@ bool can_follow(const Tables& tables, const TableSizes& first_ids, uint64_t dama
   };
   return fits(first_ids.images, tables.images.size(), 2) &&
          fits(first_ids.threads, tables.threads.size(), 64) &&
+         fits(first_ids.attribute_sets, tables.attribute_sets.size(), 64) &&
          fits(first_ids.frames, tables.frames.size(), 256) && fits(first_ids.nodes, tables.nodes.size(), 256);
 }
 
@@ -26,6 +27,7 @@ void fill_gaps(Tables& tables, const TableSizes& first_ids) {
   tables.threads.resize(first_ids.threads, Thread{0, 0, damaged, damaged});
   tables.frames.resize(first_ids.frames, Frame{kNone, 0});
   tables.nodes.resize(first_ids.nodes, Node{kNone, kNone});
+  tables.attribute_sets.resize(first_ids.attribute_sets);
 }
 
 void point_gaps_at_marker(Tables& tables) {
@@ -61,7 +63,18 @@ SegmentFile::SegmentFile(const std::string& path, std::string_view bytes, Decomp
                 header->format_version, header->writer_version, PACKAGE_VERSION, kFormatVersion),
         sformat("upgrade to Opaline {} or later", header->writer_version));
   }
-  BlockScanner scanner(bytes.substr(header ? kFileHeaderSize : 0));
+  try {
+    scan(path, bytes, header ? kFileHeaderSize : 0);
+  } catch (const NewerPart&) {
+    const std::string writer = header ? header->writer_version : "of a later version";
+    throw Error("cannot read " + path,
+                sformat("it has data from Opaline {} that Opaline {} does not know", writer, PACKAGE_VERSION),
+                "upgrade to Opaline " + writer);
+  }
+}
+
+void SegmentFile::scan(const std::string& path, std::string_view bytes, size_t start) {
+  BlockScanner scanner(bytes.substr(start));
   auto payload = scanner.next();
   if (payload) run_ = decode_run(*payload);
   if (run_) {
@@ -70,7 +83,8 @@ SegmentFile::SegmentFile(const std::string& path, std::string_view bytes, Decomp
     run_ = repair_run(bytes);
   }
   for (; payload; payload = scanner.next()) {
-    const auto block = decode_block(*payload, BlockPart::kHead, decompressor);
+    const auto block = decode_block(*payload, BlockPart::kHead, decompressor_);
+    if (!block && is_skippable_block(*payload)) continue;
     if (block && !run_) {
       run_ = run_from_file_name(path, block->place.run_id);
       is_run_lost_ = true;
@@ -102,6 +116,7 @@ Tables SegmentFile::read_tables() {
   damaged_bytes_ += malformed_bytes;
   threads_ = tables.threads.size();
   nodes_ = tables.nodes.size();
+  attribute_sets_ = tables.attribute_sets.size();
   point_gaps_at_marker(tables);
   return tables;
 }
@@ -109,9 +124,15 @@ Tables SegmentFile::read_tables() {
 std::optional<Slice> SegmentFile::read_counts(const Entry& entry) {
   auto block = decode_block(entry.payload, BlockPart::kCounts, decompressor_);
   const auto is_known = [&](const Count& count) {
-    return count.key.thread < threads_ && count.key.node < nodes_;
+    const CountKey& key = count.key;
+    return key.thread < threads_ && key.node < nodes_ &&
+           (key.attributes == kNone || key.attributes < attribute_sets_);
   };
-  if (block && std::ranges::all_of(block->slice.counts, is_known)) {
+  const auto is_known_entry = [&](const TimedEntry& timed) {
+    return timed.thread < threads_ && timed.node < nodes_;
+  };
+  if (block && std::ranges::all_of(block->slice.counts, is_known) &&
+      std::ranges::all_of(block->slice.entries, is_known_entry)) {
     block->slice.counters.resize(run_->counters.size(), kUnknownCount);
     return std::move(block->slice);
   }

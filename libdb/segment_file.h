@@ -38,12 +38,15 @@ class SegmentFile {
   std::optional<Slice> read_counts(const Entry& entry);
 
  private:
+  void scan(const std::string& path, std::string_view bytes, size_t start);
+
   Decompressor& decompressor_;
   std::optional<Run> run_;
   bool is_run_lost_ = false;
   std::vector<Entry> blocks_;
   size_t threads_ = 0;
   size_t nodes_ = 0;
+  size_t attribute_sets_ = 0;
   uint64_t damaged_bytes_ = 0;
 };
 

@@ -98,9 +98,12 @@ std::vector<Symbol> SegmentTables::new_symbols(const std::vector<Symbol>& symbol
   std::vector<Symbol> fresh;
   for (const Symbol& symbol : symbols) {
     const uint32_t image = image_ids[symbol.image];
-    const size_t hash = hash_of(symbol.name, symbol.size);
-    if (std::exchange(symbol_hashes_[{image, symbol.offset}], hash) == hash) continue;
-    fresh.push_back({image, symbol.offset, symbol.size, symbol.name});
+    const size_t hash = hash_of(symbol.name, symbol.size, symbol.file, symbol.line);
+    size_t& stored_hash = symbol_hashes_[{image, symbol.offset}];
+    if (stored_hash == hash) continue;
+    stored_hash = hash;
+    fresh.push_back(symbol);
+    fresh.back().image = image;
   }
   std::ranges::stable_sort(fresh, {}, [](const Symbol& symbol) {
     return Frame{symbol.image, symbol.offset};
@@ -113,27 +116,40 @@ SegmentTables::Ids SegmentTables::add(const Tables& tables, Tables& added) {
   const auto image_ids = add_all(images_, tables.images);
   std::vector<Frame> new_frames;
   Ids ids{add_all(threads_, tables.threads),
-          add_nodes(tables.nodes, add_frames(tables.frames, image_ids, new_frames))};
+          add_nodes(tables.nodes, add_frames(tables.frames, image_ids, new_frames)),
+          add_all(attribute_sets_, tables.attribute_sets)};
   added.append({entries_from(images_, first.images), entries_from(threads_, first.threads),
                 std::move(new_frames), entries_from(nodes_, first.nodes),
-                new_symbols(tables.symbols, image_ids)});
+                new_symbols(tables.symbols, image_ids), entries_from(attribute_sets_, first.attribute_sets)});
   return ids;
 }
 
 Block SegmentTables::extend(const Slice& slice) {
   Block block{{},
               sizes(),
-              {slice.time, {}, slice.counts, slice.statistics, slice.notes, slice.ends_run, slice.counters}};
+              {slice.time,
+               {},
+               slice.counts,
+               slice.statistics,
+               slice.notes,
+               slice.ends_run,
+               slice.counters,
+               slice.entries}};
   const Ids ids = add(slice.tables, block.slice.tables);
   for (Count& count : block.slice.counts) count = ids.translated(count);
   sort_counts(block.slice.counts);
+  for (TimedEntry& entry : block.slice.entries) {
+    entry.thread = ids.threads[entry.thread];
+    entry.node = ids.nodes[entry.node];
+  }
   return block;
 }
 
 size_t SegmentTables::memory() const {
   constexpr size_t kTypicalText = 64;
   return images_.memory() + threads_.memory() + frames_.size() * 20 + nodes_.memory() +
-         (images_.size() * size_t{3} + threads_.size()) * kTypicalText + symbol_hashes_.bucket_count() * 32;
+         (images_.size() * size_t{3} + threads_.size() + attribute_sets_.size() * size_t{2}) * kTypicalText +
+         symbol_hashes_.bucket_count() * 32;
 }
 
 }  // namespace opaline::db

@@ -16,9 +16,12 @@ class SegmentTables {
   struct Ids {
     std::vector<uint32_t> threads;
     std::vector<uint32_t> nodes;
+    std::vector<uint32_t> attribute_sets;
 
     [[nodiscard]] Count translated(const Count& count) const {
-      return {{threads[count.key.thread], count.key.cpu, nodes[count.key.node]}, count.amount};
+      const CountKey& key = count.key;
+      const uint32_t attributes = key.attributes == kNone ? kNone : attribute_sets[key.attributes];
+      return {{threads[key.thread], key.cpu, nodes[key.node], attributes}, count.amount};
     }
   };
 
@@ -26,7 +29,8 @@ class SegmentTables {
   // Appends the entries that are new to `added`.
   Ids add(const Tables& tables, Tables& added);
   [[nodiscard]] TableSizes sizes() const {
-    return {images_.size(), threads_.size(), static_cast<uint32_t>(frames_.size()), nodes_.size()};
+    return {images_.size(), threads_.size(), static_cast<uint32_t>(frames_.size()), nodes_.size(),
+            attribute_sets_.size()};
   }
   [[nodiscard]] size_t memory() const;
 
@@ -47,6 +51,7 @@ class SegmentTables {
   Interner<Thread> threads_;
   std::deque<NumberedFrame> frames_;  // sorted by place: new ones need sorting anyway, and then merge
   NodeTable nodes_;
+  Interner<AttributeSet> attribute_sets_;
   HashMap<Frame, size_t> symbol_hashes_;
 };
 

@@ -58,7 +58,7 @@ void DatabaseWriter::begin_segment() {
 
 void DatabaseWriter::write(const Slice& slice, Compressor& compressor, Sync sync) {
   // An idle target writes nothing, which spares flash.
-  if (slice.counts.empty() && slice.tables.symbols.empty() && slice.notes.empty() &&
+  if (slice.counts.empty() && slice.entries.empty() && slice.tables.symbols.empty() && slice.notes.empty() &&
       slice.statistics == Statistics() && !slice.ends_run &&
       std::ranges::all_of(slice.counters, [](uint64_t value) { return value == 0; })) {
     ++place_.last_slice;

@@ -131,6 +131,8 @@ class Opreport {
         flag_option("long-filenames", 'f', "show whole paths", options_.long_filenames),
         flag_option("global-percent", '%', "nested rows are shares of the grand total",
                     options_.global_percent),
+        flag_option("show-arguments", 0, "give the command's arguments in titles, if they were kept",
+                    options_.shows_arguments),
         {"no-header", 'n', nullptr, "leave out the preamble and the titles",
          [this](Value) { options_.header = false; }},
         {"format", 0, "FORMAT",

@@ -59,6 +59,7 @@ class EventCounter {
   // Any other record of this event.
   virtual void accept(const Record& record) = 0;
   virtual void on_new_mapping() {}
+  virtual void on_exec(const Record& /*record*/) {}
   virtual void on_rename(const TaskLabel& /*label*/) {}
 
   // Sampling begins or ends. Times are by the records' clock.

@@ -20,7 +20,7 @@ uint64_t UnsampledLedger::sample_size() const {
 
 Cause UnsampledLedger::usual_cause() const {
   // Only a clock counts on in the kernel when it may not sample there.
-  if (event_.counts_nanoseconds && !event_.kernel) return Cause::kKernelHidden;
+  if (event_.counts_nanoseconds() && !event_.kernel) return Cause::kKernelHidden;
   return was_throttled_ ? Cause::kThrottled : Cause::kNoInterrupt;
 }
 
@@ -67,7 +67,7 @@ void UnsampledLedger::note_tally(const TaskLabel& label, uint64_t counted, uint6
   if (covered >= counted || is_negligible(counted - covered, counted)) return;
   const uint64_t remainder = counted - covered;
   const db::Thread thread = label.describe();
-  if (event_.counts_nanoseconds && thread.pid == thread.tid && counted < 5 * kMillisecond)
+  if (event_.counts_nanoseconds() && thread.pid == thread.tid && counted < 5 * kMillisecond)
     note_short_process(thread, counted);
   // Where periods vary, the last one can have had any length.
   if (kernel_period_ == 0)

@@ -67,6 +67,11 @@ void WaitCounter::set_label(Thread& thread, const TaskLabel& label) {
   thread.chain.clear();
 }
 
+// The command's events start there, with no switch to tell of it.
+void WaitCounter::on_exec(const Record& record) {
+  if (settings_.is_of_command && settings_.cpus.empty()) thread_of(record);
+}
+
 // A thread is often named by its creator, once it is already waiting.
 void WaitCounter::on_rename(const TaskLabel& label) {
   const auto found = threads_.find(label.task.tid);

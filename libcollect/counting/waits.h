@@ -16,6 +16,7 @@ class WaitCounter : public EventCounter {
     bool counts_all_time = false;  // running and runnable too, besides blocked
     std::vector<int> cpus;         // where time counts; none for all
     bool selects_images = false;   // so that time without a stack is not wanted
+    bool is_of_command = false;
     size_t memory_limit = 0;
   };
 
@@ -27,6 +28,7 @@ class WaitCounter : public EventCounter {
              std::span<const StackFrame> stack) override;
   void accept(const Record& record) override;
   void on_new_mapping() override { ++mappings_; }
+  void on_exec(const Record& record) override;
   void on_rename(const TaskLabel& label) override;
   void begin(std::span<const uint32_t> running_pids, int64_t time) override;
   void end(int64_t time) override;

@@ -57,12 +57,13 @@ perf_event_attr parse_attr(std::string_view bytes, std::endian order) {
 }  // namespace
 
 db::Event PerfEvent::describe() const {
-  db::Event event{
-      .name = name,
-      .description = "recorded by perf",
-      .counts_nanoseconds = attr.type == PERF_TYPE_SOFTWARE && attr.config <= PERF_COUNT_SW_TASK_CLOCK,
-      .kernel = attr.exclude_kernel == 0,
-      .user = attr.exclude_user == 0};
+  db::Event event{.name = name,
+                  .description = "recorded by perf",
+                  .unit = attr.type == PERF_TYPE_SOFTWARE && attr.config <= PERF_COUNT_SW_TASK_CLOCK
+                              ? db::Unit::kNanoseconds
+                              : db::Unit::kCount,
+                  .kernel = attr.exclude_kernel == 0,
+                  .user = attr.exclude_user == 0};
   (attr.freq != 0 ? event.frequency : event.period) = attr.sample_period;
   event.requested_frequency = event.frequency;
   // A tracepoint's samples can each stand for another amount.

@@ -212,10 +212,10 @@ void Sampler::choose_ring_size(size_t buffer_size, size_t buffer_budget) {
                                 : (attr.sample_type & PERF_SAMPLE_CALLCHAIN) != 0 ? 60
                                                                                   : 0;
     sample_size = 40 + chain_size + uint64_t{attr.sample_stack_user};
-    rate = std::max(rate, attr.sample_period == 1    ? 30'000
-                          : event.frequency != 0     ? event.frequency
-                          : event.counts_nanoseconds ? kSecond / event.period
-                                                     : 8000);
+    rate = std::max(rate, attr.sample_period == 1      ? 30'000
+                          : event.frequency != 0       ? event.frequency
+                          : event.counts_nanoseconds() ? kSecond / event.period
+                                                       : 8000);
   }
   uint64_t size = buffer_size;
   if (size == 0) {

@@ -180,8 +180,8 @@ class Planner {
     PlannedEvent event{{.name = to_lower(spec.name),
                         .description = code.description,
                         .period = spec.period == 0 ? kDurationUnit : spec.period,
-                        .counts_nanoseconds = true,
-                        .is_duration = true},
+                        .unit = db::Unit::kNanoseconds,
+                        .is_measured = true},
                        sampling_attr(code.attr, 1)};
     if (event.description.name == kOffCpuEvent && !tells_of_preemption(plan_.level))
       throw Error("cannot sample " + spec.text,
@@ -209,7 +209,7 @@ class Planner {
              .frequency = by_frequency ? frequency_ : 0,
              .requested_frequency = by_frequency ? request_.frequency : 0,
              .unit_mask = number.value_or(0),
-             .counts_nanoseconds = code.is_clock(),
+             .unit = code.is_clock() ? db::Unit::kNanoseconds : db::Unit::kCount,
              .kernel = code.attr.exclude_kernel == 0,
              .user = code.attr.exclude_user == 0,
              .core_type = code.core_type},

@@ -68,6 +68,7 @@ void FleetBatch::Dictionary::send(ClickHouse& server) {
 
 void FleetBatch::add_run(const db::Run& run, const Origin& origin) {
   db::Run described = run;
+  described.full_target.clear();
   if (!origin.host.empty()) described.machine.host = origin.host;
   const uint64_t id = content_id(run.id, described.machine.host, origin.labels);
   runs_.add(id, [&](RowWriter& rows) {

@@ -23,6 +23,14 @@ std::string time_condition(const db::Period& period) {
                              : inside;
 }
 
+std::optional<db::Run> decode_if_known(std::string_view description) {
+  try {
+    return db::decode_run(description);
+  } catch (const db::NewerPart&) {
+    return std::nullopt;
+  }
+}
+
 Error explain_emptiness(ClickHouse& server, const Specification& specification) {
   RowReader rows = server.select(
       "SELECT groupArray(8)(host), groupArray(8)(event), groupArray(12)(label) FROM (SELECT DISTINCT host, "
@@ -84,7 +92,7 @@ FleetSelection::FleetSelection(ClickHouse& server, const Specification& specific
   std::vector<std::string> hosts;
   std::string description;
   for (uint64_t kind = 0; described.next(kind, ids, hosts, description);) {
-    const auto decoded = db::decode_run(description);
+    const auto decoded = decode_if_known(description);
     if (!decoded)
       throw Error("cannot read the fleet", "a run was pushed by another version of Opaline",
                   "upgrade this one");

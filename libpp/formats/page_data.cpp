@@ -229,7 +229,7 @@ class PageData {
     const auto write_event = [&](const SampleClass& column) {
       const db::Event& event = profile.events[column.event].run.event;
       json_.object("name", event.name, "rate", db::describe_rate(event), "microseconds",
-                   seconds_per_sample(event) * 1e6, "duration", event.is_duration);
+                   seconds_per_sample(event) * 1e6, "duration", event.is_duration());
     };
     const auto write_thread = [&](const db::Thread& thread) {
       const auto id = [](uint32_t number) {

@@ -15,7 +15,7 @@ using Message = protozero::pbf_writer;
 
 std::string unit_of(const db::Event& event) {
   if (event.description.starts_with(kUnitPrefix)) return event.description.substr(kUnitPrefix.size());
-  return event.counts_nanoseconds ? "nanoseconds" : "count";
+  return event.counts_nanoseconds() ? "nanoseconds" : "count";
 }
 
 bool is_imported_value(const db::Event& event) { return unit_of_counts(event).has_value(); }
@@ -65,7 +65,7 @@ class PprofWriter {
       write_type(kPeriodType, event.name, unit);
       out_.add_uint64(kPeriod, is_imported_value(event) ? 1 : event.period);
       const bool shows_samples =
-          report_.totals.front().weight == 0 && !event.is_duration && !is_imported_value(event);
+          report_.totals.front().weight == 0 && !event.is_duration() && !is_imported_value(event);
       out_.add_int64(kDefaultSampleType, text(shows_samples ? samples : event.name));
     }
   }

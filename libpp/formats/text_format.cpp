@@ -30,7 +30,7 @@ std::string describe_event(const db::Event& event) {
       sformat("Counted {} events ({}) with a unit mask of 0x{:02x}{}", event.name, event.description,
               event.unit_mask, event.unit_mask == 0 ? " (No unit mask)" : "");
   if (event.period != 0) append_format(text, " count {}", event.period);
-  if (event.is_duration) append_format(text, ", so each sample is {} ns", event.period);
+  if (event.is_duration()) append_format(text, ", so each sample is {} ns", event.period);
   if (event.frequency != 0) append_format(text, " at {} Hz", event.frequency);
   if (!event.kernel || !event.user) text += event.user ? ", user space only" : ", kernel only";
   return text;

@@ -56,7 +56,7 @@ std::vector<TimelineRow> list_timeline(Report& report) {
   for (size_t i = 0; i < rows.size(); ++i) {
     rows[i].interval = &profile.intervals[i];
     const db::Period& period = profile.intervals[i].period;
-    if (event.counts_nanoseconds && period.end > period.begin)
+    if (event.counts_nanoseconds() && period.end > period.begin)
       rows[i].load =
           static_cast<double>(events_in(rows[i].busy, event)) / static_cast<double>(rows[i].length());
   }

@@ -21,7 +21,7 @@ std::string_view explain(db::UnsampledCause cause, const db::Event& event) {
              "shows "
              "what they did";
     case db::UnsampledCause::kNoInterrupt:
-      return event.counts_nanoseconds
+      return event.counts_nanoseconds()
                  ? "time in which the task's timer could not fire: while tasks switch, start or end, with "
                    "interrupts off, or in a paused virtual machine"
                  : "events for which the counter raised no interrupt; sample less often";
@@ -48,7 +48,7 @@ void explain_markers(const Profile& profile, const Notify& notify) {
     if (percent(amount, totals[index]) <= 1) continue;
     const db::Event& event = profile.events[index].run.event;
     notify(sformat("{} stands for {} of {}", db::kUnsampledImage,
-                   counted(amount.samples, event.is_duration ? "count" : "sample"),
+                   counted(amount.samples, event.is_duration() ? "count" : "sample"),
                    explain(static_cast<db::UnsampledCause>(std::min<uint64_t>(cause, UINT8_MAX)), event)));
   }
   if (overflowed != 0) {

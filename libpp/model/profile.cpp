@@ -150,7 +150,7 @@ void settle_symbols(std::vector<NamedRange>& symbols) {
 }
 
 double seconds_per_sample(const db::Event& event) {
-  return event.counts_nanoseconds ? to_seconds(static_cast<int64_t>(event.period)) : 0;
+  return event.counts_nanoseconds() ? to_seconds(static_cast<int64_t>(event.period)) : 0;
 }
 
 uint64_t SampleSharer::take(const db::Amount& amount) {

@@ -20,6 +20,16 @@ Profile without_dependents(Profile profile, bool wanted) {
   return profile;
 }
 
+void show_arguments(Profile& profile, const Notify& notify) {
+  bool has_any = false;
+  for (ProfileEvent& event : profile.events) {
+    if (event.run.full_target.empty()) continue;
+    event.run.target = event.run.full_target;
+    has_any = true;
+  }
+  if (!has_any) notify("this profile holds no arguments; record with 'operf --keep-arguments'");
+}
+
 }  // namespace
 
 Report::Report(Profile selected, ReportOptions report_options, const Notify& notify)
@@ -27,6 +37,7 @@ Report::Report(Profile selected, ReportOptions report_options, const Notify& not
       profile(without_dependents(std::move(selected), options.exclude_dependent)),
       binaries(profile, options.binaries, notify),
       grouping(profile, options.merging) {
+  if (options.shows_arguments) show_arguments(profile, notify);
   name_images();
   if (options.needs_names) functions_.emplace(profile, binaries, options.naming, notify);
   add_up();

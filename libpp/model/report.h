@@ -28,6 +28,7 @@ struct ReportOptions {
   bool accumulated = false;
   bool global_percent = false;
   bool long_filenames = false;
+  bool shows_arguments = false;
   bool header = true;
   Terminal terminal;
 };

@@ -55,7 +55,7 @@ class GperftoolsReader {
     const db::Event event{.name = "cpu",
                           .description = "from gperftools",
                           .period = microseconds * 1000,
-                          .counts_nanoseconds = true};
+                          .unit = db::Unit::kNanoseconds};
     const std::string name(base_name(program_));
     return imported_segment(
         source_, event,

@@ -177,10 +177,11 @@ class ScriptReader {
     std::vector<db::Segment> segments;
     for (auto& [name, event] : events_) {
       const std::string_view kind = name.substr(0, name.find_first_of(":/"));
-      segments.push_back(tables_.segment({.name = std::string(name),
-                                          .description = "from perf script",
-                                          .counts_nanoseconds = kind == "cpu-clock" || kind == "task-clock"},
-                                         event.counts.take()));
+      segments.push_back(tables_.segment(
+          {.name = std::string(name),
+           .description = "from perf script",
+           .unit = kind == "cpu-clock" || kind == "task-clock" ? db::Unit::kNanoseconds : db::Unit::kCount},
+          event.counts.take()));
       if (earliest_ <= latest_) segments.back().total.time = {earliest_, latest_, 0};
     }
     // The text does not say of which event they were.

@@ -16,7 +16,7 @@ inline constexpr std::string_view kSamplesSuffix = "_samples";
 
 // For an imported event whose counts are the values of a type, such as bytes, and not samples.
 inline std::optional<std::string_view> unit_of_counts(const db::Event& event) {
-  if (!event.description.starts_with(kUnitPrefix) || (event.period != 1 && !event.is_duration))
+  if (!event.description.starts_with(kUnitPrefix) || (event.period != 1 && !event.is_duration()))
     return std::nullopt;
   return std::string_view(event.description).substr(kUnitPrefix.size());
 }

@@ -152,7 +152,7 @@ class PprofReader {
 
   void add_sampled(const Type& type) {
     db::Event event = event_of(type.name, type.unit);
-    event.counts_nanoseconds = nanoseconds_in(type.unit) == 1;
+    if (nanoseconds_in(type.unit) == 1) event.unit = db::Unit::kNanoseconds;
     std::vector<db::Count> counts;
     for (uint32_t i = 0; i < stacks_.size(); ++i) {
       if (type.values[i] == 0) continue;
@@ -175,7 +175,10 @@ class PprofReader {
     }
     db::Event event = event_of(type.name, type.unit);
     event.period = std::max<uint64_t>(nanoseconds_in(type.unit), 1);
-    event.is_duration = event.counts_nanoseconds = nanoseconds_in(type.unit) != 0;
+    event.is_measured = nanoseconds_in(type.unit) != 0;
+    event.unit = event.is_measured      ? db::Unit::kNanoseconds
+                 : type.unit == "bytes" ? db::Unit::kBytes
+                                        : db::Unit::kCount;
     add_segment(event, std::move(gains));
     if (losses.empty()) return;
     const std::string name = event.name;

@@ -22,7 +22,7 @@ double unit_of(const Report& report, size_t column) {
   const db::Event& event = event_of(report, column);
   const db::Amount& total = report.totals[column];
   if (total.weight != 0) return static_cast<double>(total.weight) / static_cast<double>(total.samples);
-  return static_cast<double>(std::max<uint64_t>(event.period, event.is_duration ? kMillisecond : 1));
+  return static_cast<double>(std::max<uint64_t>(event.period, event.is_duration() ? kMillisecond : 1));
 }
 
 double observations(const Report& report, size_t column, const db::Amount& amount) {

@@ -1,5 +1,5 @@
 # Builds the tree that this file lies in.
-OPALINE_VERSION = 0.1.0
+OPALINE_VERSION = 0.2.0
 OPALINE_SITE := $(realpath $(dir $(lastword $(MAKEFILE_LIST)))/../..)
 OPALINE_SITE_METHOD = local
 OPALINE_OVERRIDE_SRCDIR_RSYNC_EXCLUSIONS = --exclude /build

@@ -16,12 +16,15 @@ def blocks(path):
     while (begin := parts[-1][1]) < len(data):
         end = begin + 16 + struct.unpack_from("<I", data, begin + 4)[0]
         payload = Column(data[begin + 16 : end])
-        if payload.number() == 1:
+        if payload.number() // 2 == 2:
             parts.append((begin, end, 0, 0))
             continue
-        head = payload.column()
-        fields = [head.number() for _ in range(22)]
-        parts.append((begin, end, fields[4], fields[21] - 1))
+        head = payload.columns()[0]
+        place = [head.number() for _ in range(14)]
+        for _ in range(head.number()):  # the statistics
+            head.number()
+        assert head.number() == 1
+        parts.append((begin, end, place[4], head.number() - 1))
     return parts
 
 

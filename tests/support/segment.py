@@ -1,6 +1,7 @@
 """Reads stacks from a segment by doc/format.md alone."""
 import struct
 import subprocess
+from collections import defaultdict
 
 
 class Column:
@@ -26,12 +27,23 @@ class Column:
     def name(self):
         return self.take(self.data.index(0, self.at) - self.at + 1)[:-1].decode()
 
-    def column(self):
-        header = self.number()
-        data = self.take(header // 2)
-        if header & 1:
-            data = subprocess.run(["zstd", "-dc"], input=data, capture_output=True, check=True).stdout
-        return Column(data)
+    def columns(self):
+        found = defaultdict(Zeros)
+        while self.at < len(self.data):
+            tag, header = self.number(), self.number()
+            data = self.take(header // 2)
+            if header & 1:
+                data = subprocess.run(["zstd", "-dc"], input=data, capture_output=True, check=True).stdout
+            found[tag // 2] = Column(data)
+        return found
+
+
+class Zeros(Column):
+    def __init__(self):
+        pass
+
+    def number(self):
+        return 0
 
 
 def read_stacks(path):
@@ -40,9 +52,10 @@ def read_stacks(path):
     while data:
         size = struct.unpack_from("<I", data, 4)[0]
         payload, data = Column(data[16 : 16 + size]), data[16 + size :]
-        if payload.number() != 2:
+        if payload.number() // 2 != 3:
             continue
-        _, sizes, text, _, frame_images, offsets, parents, node_frames = (payload.column() for _ in range(8))
+        columns = payload.columns()
+        sizes, text, frame_images, offsets, parents, node_frames = (columns[i] for i in (1, 2, 4, 5, 6, 7))
         for _ in range(sizes.number()):
             text.number()
             images.append([text.name() for _ in range(3)][0])

@@ -33,12 +33,21 @@ inline db::Slice random_slice(Random& random, uint32_t nodes = 30) {
     const db::Frame frame =
         tables.frames.emplace_back(db::Frame{below(3), below(2) == 0 ? below(8) : random()});
     tables.symbols.push_back({frame.image, frame.offset, 1, sformat("f{}", frame.offset)});
+    if (frame.offset % 4 == 0)
+      std::tie(tables.symbols.back().file, tables.symbols.back().line) = std::pair("f.py", 7U);
     tables.nodes.push_back({i == 0 || below(4) == 0 ? db::kNone : below(i), below(i + 1)});
     slice.counts.push_back(
         {{below(3), below(2) == 0 ? db::kNone : below(4), i}, {1 + below(9), random() >> 20}});
   }
   slice.time = {static_cast<int64_t>(random() >> 3), static_cast<int64_t>(random() >> 3), 5};
   slice.statistics.lost_buffer_full = below(3);
+  for (db::Count& count : slice.counts) {
+    if (below(4) != 0) continue;
+    count.key.attributes = static_cast<uint32_t>(tables.attribute_sets.size());
+    tables.attribute_sets.push_back({{{"kind", sformat("{}", below(3))}, {"lock", "a"}}});
+    slice.entries.push_back(
+        {static_cast<int64_t>(random() >> 3), count.key.thread, count.key.node, below(3)});
+  }
   return slice;
 }
 

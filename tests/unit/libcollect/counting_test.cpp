@@ -25,7 +25,7 @@ class Ledger : public testing::Test {
     return charged;
   }
 
-  UnsampledLedger clock_{{.period = 1000, .counts_nanoseconds = true}, 1000};
+  UnsampledLedger clock_{{.period = 1000, .unit = db::Unit::kNanoseconds}, 1000};
 };
 
 TEST_F(Ledger, PaysRemaindersInWholeSamplesUnderTheirCauses) {
@@ -123,7 +123,10 @@ class Waiting : public OneProcess, public testing::WithParamInterface<bool> {};
 
 TEST_P(Waiting, SwitchesDivideALifeAndSamplesOnlyPlaceItsParts) {
   const bool is_wall = GetParam();
-  begin({.name = is_wall ? "wall" : "off-cpu", .period = 1, .is_duration = true});
+  begin({.name = is_wall ? "wall" : "off-cpu",
+         .period = 1,
+         .unit = db::Unit::kNanoseconds,
+         .is_measured = true});
   const auto leave = [&](int64_t time, uint64_t ip, bool is_preempted) {
     sample(time - 1, {.ip = ip, .is_switch = true}, {PERF_CONTEXT_USER, ip});
     send(time, SwitchRecord{.is_out = true, .is_preempted = is_preempted});

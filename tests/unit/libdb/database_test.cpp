@@ -119,8 +119,11 @@ TEST(Block, MutatedPayloadsNeverLeadOutsideTheTables) {
   int accepted = 0;
   for (int i = 0; i < 3000; ++i) {
     Reading reading;
-    ASSERT_NO_THROW(reading.reader.read_segment(
-        "a.opal", encode_file_header({}) + frame_block(mutated(payload, random))));
+    try {
+      reading.reader.read_segment("a.opal", encode_file_header({}) + frame_block(mutated(payload, random)));
+    } catch (const Error& error) {
+      ASSERT_THAT(error.what(), HasSubstr("upgrade"));  // a tag has become one that is required
+    }
     accepted += reading.samples == 0 ? 0 : 1;
   }
   EXPECT_GT(accepted, 100);
@@ -172,7 +175,7 @@ TEST_F(Database, ACopiedSegmentCountsOnce) {
 TEST_F(Database, ANewerFormatIsRefusedWithBothVersions) {
   const std::string newer = encode_file_header({kFormatVersion + 1, "9.9"}) + file_.substr(kFileHeaderSize);
   EXPECT_THAT([&] { Reading().reader.read_segment("a.opal", newer); },
-              testing::ThrowsMessage<Error>(AllOf(HasSubstr("format 2 from Opaline 9.9"),
+              testing::ThrowsMessage<Error>(AllOf(HasSubstr("format 3 from Opaline 9.9"),
                                                   HasSubstr(PACKAGE_VERSION), HasSubstr("upgrade"))));
 }
 
