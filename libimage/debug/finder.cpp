@@ -172,7 +172,7 @@ class ImageFinder::Search {
   void place_segments() {
     ImageFiles& files = result_.files;
     if (!files.debug) return;
-    files.names_stubs = !mtime_of_identity(image_.identity);
+    files.keeps_oprofile_rows = mtime_of_identity(image_.identity).has_value();
     if (image_.kind == db::ImageKind::kKernel) {
       files.segments = kernel_segments(*files.debug, image_.origin);
     } else if (image_.kind == db::ImageKind::kModule) {

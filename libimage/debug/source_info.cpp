@@ -139,6 +139,7 @@ class InlineWalk {
 
 SourceInfo::SourceInfo(const ImageFiles& files, std::span<const std::string> roots) : files_(files) {
   if (!files.debug) return;
+  if (files.binary) go_table_ = GoTable::open(*files.binary);
   if (files.debug->header().e_type == ET_REL) {
     open_module();
   } else {
@@ -255,6 +256,7 @@ SourceInfo::UnitRange* SourceInfo::unit_at(uint64_t address) {
 SourceLine SourceInfo::line_at(uint64_t offset) {
   const auto address = dwarf_address(offset);
   UnitRange* const range = address ? unit_at(*address) : nullptr;
+  if (address && range == nullptr && go_table_) return go_table_->line_at(*address - files_.debug_bias);
   Dwarf_Line* const line = range == nullptr ? nullptr : dwarf_getsrc_die(&range->unit, *address);
   int number = 0;
   if (line == nullptr || dwarf_lineno(line, &number) != 0) return {};

@@ -7,16 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "libimage/elf/go_table.h"
 #include "libimage/elf/image_files.h"
 
 namespace opaline {
-
-struct SourceLine {
-  std::string file;  // empty if unknown
-  uint32_t line = 0;
-
-  bool operator==(const SourceLine&) const = default;
-};
 
 struct InlinedCall {
   std::string function;  // mangled where the DWARF has that name
@@ -29,13 +23,14 @@ struct SplitFile {
   std::string beside;  // where it is sought first, from the directory of the debug file
 };
 
-// Lines and inlined calls from an image's DWARF. It parses only the units that are asked about.
+// Lines and inlined calls from an image's DWARF, of which it parses only the units that are asked about.
+// Without DWARF, a Go program's own table gives the lines.
 class SourceInfo {
  public:
   // `roots` are searched for the file that `dwz` shares between debug files. `files` must outlive this.
   SourceInfo(const ImageFiles& files, std::span<const std::string> roots);
 
-  [[nodiscard]] bool has_dwarf() const { return dwarf_ != nullptr; }
+  [[nodiscard]] bool has_lines() const { return dwarf_ != nullptr || go_table_.has_value(); }
   // The file that `dwz` split off; or null.
   [[nodiscard]] ElfFile::Pointer shared_file() const { return shared_dwarf_ ? shared_file_ : nullptr; }
   [[nodiscard]] std::vector<SplitFile> split_files();
@@ -68,6 +63,7 @@ class SourceInfo {
   std::vector<CodeSegment> relocated_;  // a module's offsets, and the addresses that libdwfl gave them
   Dwarf* dwarf_ = nullptr;
   std::vector<UnitRange> units_;
+  std::optional<GoTable> go_table_;
 };
 
 // Like ElfFile::open, and also for a file that is compressed as a whole, as kernel modules are.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "libimage/elf/go_table.h"
 #include "libimage/elf/plt.h"
 
 namespace opaline {
@@ -28,6 +29,18 @@ ElfFile::Pointer open_embedded_symbols(const ElfFile& binary) {
     if (result != LZMA_BUF_ERROR) break;
   }
   return nullptr;
+}
+
+std::vector<NamedRange> find_go_functions(const ElfFile& binary, std::span<const uint64_t> addresses) {
+  const std::optional<GoTable> table = GoTable::open(binary);
+  if (!table) return {};
+  std::vector<NamedRange> functions;
+  for (const uint64_t address : addresses) {
+    if (!functions.empty() && functions.back().covers(address)) continue;
+    if (auto function = table->function_at(address))
+      functions.push_back({function->start, function->size, std::move(function->name)});
+  }
+  return functions;
 }
 
 }  // namespace
@@ -65,7 +78,7 @@ std::vector<NamedRange> ImageFiles::functions_at(std::span<const uint64_t> offse
   };
 
   // Stubs come first: some linkers put a symbol of their own over them.
-  if (binary && names_stubs)
+  if (binary && !keeps_oprofile_rows)
     consult(*binary, 0, [&](const auto& addresses) { return find_plt_stubs(*binary, addresses); });
   if (debug && debug->section(".symtab") != nullptr) {
     consult(*debug, debug_bias, in_table(debug.get(), ".symtab"));
@@ -75,6 +88,8 @@ std::vector<NamedRange> ImageFiles::functions_at(std::span<const uint64_t> offse
       return in_table(open_embedded_symbols(*binary).get(), ".symtab")(addresses);
     });
   }
+  if (binary && !keeps_oprofile_rows)
+    consult(*binary, 0, [&](const auto& addresses) { return find_go_functions(*binary, addresses); });
   return functions;
 }
 

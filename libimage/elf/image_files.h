@@ -13,7 +13,7 @@ struct ImageFiles {
   ElfFile::Pointer debug;   // the one with most symbols and DWARF: a debug file, a twin, or `binary`
   std::vector<CodeSegment> segments;
   uint64_t debug_bias = 0;  // to add to an address to get that in `debug`; prelinking makes it non-zero
-  bool names_stubs = true;  // OProfile's sessions keep its way, and leave the PLT unnamed
+  bool keeps_oprofile_rows = false;  // then only symbol tables count, as in OProfile's own reports
 
   // The functions that hold any of the sorted `offsets`, as ranges of offsets, sorted by start.
   // Nothing is taken from a file that has changed since it was opened.
