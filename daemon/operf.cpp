@@ -36,9 +36,10 @@ void print_summary(const RecordingOutcome& outcome, const OperfOptions& options)
   }
   std::ranges::for_each(outcome.notes, notify);
   if (saved == 0 && outcome.is_saved) {
-    notify(
-        "nothing was sampled: the run was too short, or too idle, for the rate; run for longer, or raise "
-        "--frequency");
+    notify(outcome.notes.empty()
+               ? "nothing was sampled: the run was too short, or too idle, for the rate; run for longer, or "
+                 "raise --frequency"
+               : "nothing was sampled; if nothing above is the cause, run for longer, or raise --frequency");
     if (outcome.place == RecordingOutcome::Place::kNowhere) notify("the earlier profile is still 'current'");
     return;
   }

@@ -32,12 +32,15 @@ enum Column {
   kCountAttributes,
   kEntryTimes,
   kEntryDetails,
+  kSymbolOtherNames,
+  kSymbolCode,
   kColumnCount
 };
 
 BlockPart part_of(size_t column) {
   if (column == kHead) return BlockPart::kHead;
-  const bool is_table = column < kCountOwners || column == kSymbolPlaces || column == kAttributeSets;
+  const bool is_table = column < kCountOwners || column == kSymbolPlaces || column == kAttributeSets ||
+                        column == kSymbolOtherNames || column == kSymbolCode;
   return is_table ? BlockPart::kTables : BlockPart::kCounts;
 }
 
@@ -192,6 +195,9 @@ void code_symbols(auto& columns, auto& symbols) {
     columns[kSymbolNames].name(symbol.name);
     columns[kSymbolPlaces].name(symbol.file);
     columns[kSymbolPlaces].number(symbol.line);
+    columns[kSymbolOtherNames].size_of(symbol.other_names, columns[kSymbolOtherNames]);
+    for (auto& name : symbol.other_names) columns[kSymbolOtherNames].name(name);
+    columns[kSymbolCode].text(symbol.code);
     last_end = {symbol.image, symbol.offset + symbol.size};
   }
 }

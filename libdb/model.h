@@ -137,6 +137,8 @@ struct Symbol {
   std::string name;
   std::string file{};  // for code that has no binary to ask, such as a script's
   uint32_t line = 0;
+  std::vector<std::string> other_names{};  // of functions that the linker folded into this one
+  std::string code{};                      // of a few hot functions: the file's ELF header, then their bytes
 
   bool operator==(const Symbol&) const = default;
 };

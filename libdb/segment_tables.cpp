@@ -98,7 +98,8 @@ std::vector<Symbol> SegmentTables::new_symbols(const std::vector<Symbol>& symbol
   std::vector<Symbol> fresh;
   for (const Symbol& symbol : symbols) {
     const uint32_t image = image_ids[symbol.image];
-    const size_t hash = hash_of(symbol.name, symbol.size, symbol.file, symbol.line);
+    const size_t hash = hash_of(symbol.name, symbol.size, symbol.file, symbol.line, symbol.other_names.size(),
+                                symbol.code.size());
     size_t& stored_hash = symbol_hashes_[{image, symbol.offset}];
     if (stored_hash == hash) continue;
     stored_hash = hash;
