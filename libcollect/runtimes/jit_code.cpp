@@ -1,5 +1,6 @@
 #include "libcollect/runtimes/jit_code.h"
 
+#include "libdb/generated_code.h"
 #include "libdb/session.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
@@ -7,7 +8,6 @@
 namespace opaline {
 namespace {
 
-constexpr uint64_t kNextVersion = uint64_t{1} << 48;
 constexpr size_t kEntrySize = 96;
 
 size_t memory_of(const JitFunction& function) { return kEntrySize + function.name.size(); }
@@ -89,13 +89,14 @@ void JitCode::apply(JitFunction function) {
 
 uint64_t JitCode::site_at(uint64_t address, int64_t time) {
   apply_until(time);
-  if (address >= kNextVersion || (sites_.size() * kEntrySize > memory_limit_ && !sites_.contains(address)))
+  if (address >= db::kNextCodeVersion ||
+      (sites_.size() * kEntrySize > memory_limit_ && !sites_.contains(address)))
     return 0;
   const auto [entry, is_new] = sites_.try_emplace(address);
   Site& site = entry->second;
   if (!site.is_open) {
-    if (site.offset + kNextVersion < site.offset) return 0;
-    site = {.offset = is_new ? first_version_ + address : site.offset + kNextVersion,
+    if (site.offset + db::kNextCodeVersion < site.offset) return 0;
+    site = {.offset = is_new ? first_version_ + address : site.offset + db::kNextCodeVersion,
             .first_sample = time,
             .is_open = true};
   }
@@ -112,7 +113,7 @@ void JitCode::forget_idle_sites() {
   constexpr uint32_t kIdleSlices = 3;
   std::erase_if(sites_, [&](const auto& entry) {
     const auto& [address, site] = entry;
-    const uint64_t next_version = site.offset - address + kNextVersion;
+    const uint64_t next_version = site.offset - address + db::kNextCodeVersion;
     if (next_version == 0 || site.listed_in + kIdleSlices > slice_ ||
         function_in(address, address + 1) == nullptr)
       return false;

@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include "libdb/event_identity.h"
 #include "libdb/session.h"
 #include "libpp/fleet/fleet_schema.h"
 #include "libutil/clock.h"
@@ -23,9 +24,9 @@ uint64_t content_id(const auto&... values) {
 
 // The same for the runs whose samples a report adds up.
 uint64_t kind_of(const db::Run& run) {
-  const db::Event& event = run.event;
-  return content_id(event.name, event.period, event.frequency, event.unit_mask, event.kernel, event.user,
-                    event.core_type, run.separate_threads, static_cast<uint8_t>(run.stacks));
+  const auto how_recorded = std::tuple(run.separate_threads, static_cast<uint8_t>(run.stacks));
+  return std::apply([](const auto&... fields) { return content_id(fields...); },
+                    std::tuple_cat(db::identity_of(run.event), how_recorded));
 }
 
 uint64_t id_of_function(const db::Image& image, const NamedRange& function) {

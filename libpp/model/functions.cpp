@@ -2,14 +2,10 @@
 
 #include <algorithm>
 
+#include "libdb/generated_code.h"
 #include "libutil/text.h"
 
 namespace opaline {
-namespace {
-
-constexpr uint64_t kJitAddressMask = (uint64_t{1} << 48) - 1;
-
-}  // namespace
 
 Functions::Functions(const Profile& profile, Binaries& binaries, const NamingOptions& options,
                      const Notify& notify)
@@ -139,7 +135,7 @@ std::string Functions::plain_name(uint32_t function) const {
 
 uint64_t Functions::address(uint32_t image, uint64_t offset) {
   const db::Image& description = profile_.images[image];
-  if (description.kind == db::ImageKind::kAnonymous) return offset & kJitAddressMask;
+  if (description.kind == db::ImageKind::kAnonymous) return db::generated_code_address(offset);
   return address_of(
              description.segments.empty() ? binaries_.search(image).files.segments : description.segments,
              offset)

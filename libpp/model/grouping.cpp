@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "libdb/event_identity.h"
 #include "libutil/error.h"
 #include "libutil/text.h"
 
@@ -26,10 +27,7 @@ Grouping::Grouping(const Profile& profile, const Merging& merging) : profile_(pr
   for (const ProfileEvent& entry : profile.events) {
     const auto first_alike = std::ranges::find_if(profile.events, [&](const ProfileEvent& other) {
       const db::Event& event = entry.run.event;
-      db::Event on_this_core = other.run.event;
-      on_this_core.core_type = event.core_type;
-      on_this_core.description = event.description;
-      return on_this_core == event ||
+      return db::is_same_event_on_any_core(event, other.run.event) ||
              (merging.unit_mask && other.run.event.name == event.name &&
               other.run.event.period == event.period && other.run.event.unit_mask != event.unit_mask);
     });

@@ -2,22 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
-#include <tuple>
 
 #include "libdb/describe.h"
+#include "libdb/event_identity.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
 
 namespace opaline {
 
 uint32_t Profile::add_event(const db::Run& run) {
-  const auto key = [](const db::Event& event) {
-    return std::tie(event.name, event.period, event.frequency, event.unit_mask, event.kernel, event.user,
-                    event.core_type);
-  };
   for (uint32_t i = 0; i < events.size(); ++i) {
     db::Run& known = events[i].run;
-    if (key(known.event) != key(run.event)) continue;
+    if (!db::is_same_event(known.event, run.event)) continue;
     known.separate_threads |= run.separate_threads;
     known.stacks = std::max(known.stacks, run.stacks);
     return i;
