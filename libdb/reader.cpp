@@ -54,22 +54,22 @@ class SegmentSum {
   explicit SegmentSum(Segment& segment) : segment_(segment) {}
 
   void add(Slice slice, const Period& period, int64_t step) {
-    std::vector<Stretch>& stretches = segment_.stretches;
-    if (stretches.empty() || stretches.back().step != step) {
-      end_stretch();
-      stretches.push_back({period, step, 0, std::vector<uint64_t>(slice.counters.size())});
+    std::vector<Interval>& intervals = segment_.intervals;
+    if (intervals.empty() || intervals.back().step != step) {
+      end_interval();
+      intervals.push_back({period, step, 0, std::vector<uint64_t>(slice.counters.size())});
     }
-    stretches.back().period.include(period);
-    add_counters(stretches.back().counters, slice.counters);
+    intervals.back().period.include(period);
+    add_counters(intervals.back().counters, slice.counters);
     for (const Count& count : slice.counts) counts_.add(count);
     move_to_end(segment_.total.entries, std::move(slice.entries));
     segment_.total.add_remarks(std::move(slice));
   }
 
-  void end_stretch() {
-    if (segment_.stretches.empty()) return;
+  void end_interval() {
+    if (segment_.intervals.empty()) return;
     move_to_end(segment_.total.counts, counts_.take());
-    segment_.stretches.back().counts_end = segment_.total.counts.size();
+    segment_.intervals.back().counts_end = segment_.total.counts.size();
   }
 
  private:
@@ -79,13 +79,6 @@ class SegmentSum {
 
 }  // namespace
 
-bool TimeSelection::includes(const Period& slice) const {
-  const auto holds = [](const Period& outer, int64_t time) {
-    return time >= outer.begin && time < outer.end;
-  };
-  return holds(period, slice.middle()) || (period.is_bounded() && holds(slice, period.middle()));
-}
-
 DatabaseReader::Progress& DatabaseReader::progress_of(const Run& run) {
   const auto [entry, is_new] =
       progress_.try_emplace(run.id, Progress{.index = runs_.size(), .may_lack_start = run.serial != 0});
@@ -93,8 +86,8 @@ DatabaseReader::Progress& DatabaseReader::progress_of(const Run& run) {
   return entry.value();
 }
 
-bool DatabaseReader::advance(Progress& progress, const BlockPlace& place, bool ends_run) {
-  if (place.last_slice < progress.next_slice) return false;
+void DatabaseReader::advance(Progress& progress, const BlockPlace& place, bool ends_run) {
+  if (place.last_slice < progress.next_slice) return;
   RunOutcome& outcome = runs_[progress.index];
   const bool is_new = place.first_slice >= progress.next_slice;
   if (is_new && (progress.next_slice != 0 || !progress.may_lack_start)) {
@@ -104,7 +97,6 @@ bool DatabaseReader::advance(Progress& progress, const BlockPlace& place, bool e
   outcome.ended |= ends_run;
   progress.next_slice = place.last_slice + 1;
   progress.samples = place.samples_before + place.samples;
-  return is_new;
 }
 
 void DatabaseReader::read_segment(const std::string& path, std::string_view bytes, int64_t boot_time) {
@@ -122,8 +114,8 @@ void DatabaseReader::read_segment(const std::string& path, std::string_view byte
     advance(progress, block.place, block.ends_run);
     if (slice) sum.add(std::move(*slice), period, selection_.step_of(period));
   }
-  sum.end_stretch();
-  runs_[progress.index].is_selected |= !segment.stretches.empty();
+  sum.end_interval();
+  runs_[progress.index].is_selected |= !segment.intervals.empty();
   if (file.damaged_bytes() != 0) {
     notify_(sformat("{} is damaged: {} cannot be read, and the rest is reported; copy it again if you can",
                     path, counted(file.damaged_bytes(), "byte")));

@@ -4,23 +4,24 @@
 #include <string>
 
 #include "libdb/catalog.h"
+#include "libdb/time_selection.h"
 #include "libutil/program.h"
 
 namespace opaline::db {
 
-// Slices that follow each other, added up.
-struct Stretch {
+// Slices that follow each other within one step of a timeline, added up.
+struct Interval {
   Period period;
   int64_t step = 0;       // its number among the steps of the selection
-  size_t counts_end = 0;  // its counts start where those of the stretch before end
+  size_t counts_end = 0;  // its counts start where those of the interval before end
   std::vector<uint64_t> counters;
 };
 
-// One segment's selected slices. Without stretches, its counts have no known time.
+// One segment's selected slices. Without intervals, its counts have no known time.
 struct Segment {
   Run run;
   Slice total;
-  std::vector<Stretch> stretches{};
+  std::vector<Interval> intervals{};
 };
 
 // What all the segments of one run came to.
@@ -32,20 +33,16 @@ struct RunOutcome {
   uint64_t missing_samples = 0;  // that those slices held
 };
 
-struct TimeSelection {
-  Period period;
-  int64_t step = 0;  // the length of a stretch; 0 for one in each segment
-
-  // Whether most of a slice lies in the period, or most of the period in the slice.
-  [[nodiscard]] bool includes(const Period& slice) const;
-  [[nodiscard]] int64_t step_of(const Period& slice) const { return step == 0 ? 0 : slice.middle() / step; }
-};
+// An empty period, to start from when periods are added up with `include`.
+inline constexpr Period kNoTime{INT64_MAX, INT64_MIN};
 
 // What the profiles hold, whatever is selected.
 struct Extent {
-  Period period{INT64_MAX, INT64_MIN};
+  Period period = kNoTime;
   std::optional<int64_t> complete_from;  // if older samples were dropped to keep within a size
   uint64_t samples_without_clock = 0;    // from boots whose clock was never set
+
+  [[nodiscard]] bool has_slices() const { return period.begin <= period.end; }
 };
 
 // Reads segments, and counts each slice of a run once however often it was written or merged.
@@ -77,8 +74,8 @@ class DatabaseReader {
   };
 
   Progress& progress_of(const Run& run);
-  // Whether the slices are new.
-  bool advance(Progress& progress, const BlockPlace& place, bool ends_run);
+  // Notes that these slices have been passed, and any that are missing before them.
+  void advance(Progress& progress, const BlockPlace& place, bool ends_run);
   void read_outlined(const Outline& outline);
   [[nodiscard]] bool needs(const Outline& outline) const;
 

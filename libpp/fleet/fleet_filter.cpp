@@ -3,6 +3,8 @@
 #include <utf8.h>
 #include <map>
 
+#include "libdb/block.h"
+#include "libdb/time_selection.h"
 #include "libpp/fleet/clickhouse.h"
 #include "libutil/error.h"
 #include "libutil/text.h"
@@ -34,41 +36,100 @@ std::string to_regex(std::string_view pattern) {
   return regex;
 }
 
-std::string base_name_of(std::string_view column) { return sformat("splitByChar('/', {})[-1]", column); }
+std::string sql_or(const List& parts) { return sformat("({})", join(parts, " OR ")); }
 
-std::string matches(std::string_view column, const List& patterns) {
-  if (patterns.empty()) return "1";
+std::string matches_patterns(std::string_view column, const List& patterns) {
   List regexes;
   for (const std::string& pattern : patterns) {
     if (pattern.find_first_of("*?[") != std::string::npos) regexes.push_back(to_regex(pattern));
   }
   if (regexes.empty()) return sql_among(column, patterns);
-  // One for all, since the server takes milliseconds over each call.
-  return sformat("({} OR match({}, {}))", sql_among(column, patterns), column,
-                 sql_text(sformat("^({})$", join(regexes, "|"))));
+  // One expression for all the patterns, since the server takes milliseconds over each call of `match`.
+  const std::string regex = sql_text(sformat("^({})$", join(regexes, "|")));
+  return sql_or({sql_among(column, patterns), sformat("match({}, {})", column, regex)});
 }
 
-std::string matches_path(std::string_view column, const List& patterns) {
-  if (patterns.empty()) return "1";
-  return combine({matches(column, patterns), sql_among(base_name_of(column), patterns)}, " OR ", "1");
+std::string matches(Match match, std::string_view column, const List& values) {
+  if (match == Match::kNumber) return sformat("(toUInt64({}) IN ({}))", column, join(values, ", "));
+  if (match == Match::kWord) return sql_among(column, values);
+  if (match == Match::kPattern) return matches_patterns(column, values);
+  const std::string base_name = sformat("splitByChar('/', {})[-1]", column);
+  return sql_or({matches_patterns(column, values), sql_among(base_name, values)});
 }
 
-std::string among_numbers(std::string_view column, const List& items) {
-  List numbers;
-  for (const std::string& item : items) {
-    const auto number = parse_integer(trim(item));
-    if (!number) return "1";  // "all"
-    numbers.push_back(std::to_string(*number));
+std::string field_matches(const SampleField& field, const Condition& condition) {
+  const Match match = condition.term->match;
+  if (!field.is_array) return matches(match, field.column, condition.values);
+  return sformat("arrayExists(item -> {}, {})", matches(match, "item", condition.values), field.column);
+}
+
+enum class Table : uint8_t { kRuns, kThreads, kFunctions, kSamples };
+
+Table table_of(SampleField::Owner owner) {
+  switch (owner) {
+    case SampleField::Owner::kMachine:
+    case SampleField::Owner::kEvent:
+      return Table::kRuns;
+    case SampleField::Owner::kThreadName:
+      return Table::kThreads;
+    case SampleField::Owner::kImage:
+      return Table::kFunctions;
+    case SampleField::Owner::kThreadNumber:
+    case SampleField::Owner::kCpu:
+      break;
   }
-  return numbers.empty() ? "1" : sformat("(toUInt64({}) IN ({}))", column, join(numbers, ", "));
+  return Table::kSamples;
 }
+
+// Turns a condition on `table` into one on the samples that refer to its rows.
+std::string on_samples(Table table, const std::string& condition) {
+  if (table == Table::kSamples) return condition;
+  const char* const row = table == Table::kRuns ? "run" : table == Table::kThreads ? "thread" : "function";
+  const char* const key = table == Table::kRuns ? "run" : "id";
+  return sformat("{0} GLOBAL IN (SELECT {1} FROM {0}s WHERE {2})", row, key, condition);
+}
+
+// What must all hold in each table. Gathering them lets the server read each table once.
+std::map<Table, List> conditions_by_table(const Specification& specification) {
+  std::map<Table, List> required;
+  for (const auto& [group, condition] : specification.conditions) {
+    std::map<Table, List> fields;
+    for (const SampleField& field : condition.term->fields)
+      fields[table_of(field.owner)].push_back(field_matches(field, condition));
+    if (condition.term->excludes || fields.size() == 1) {
+      for (const auto& [table, parts] : fields)
+        required[table].push_back((condition.term->excludes ? "NOT " : "") + sql_or(parts));
+    } else {
+      List in_any_table;
+      for (const auto& [table, parts] : fields) in_any_table.push_back(on_samples(table, sql_or(parts)));
+      required[Table::kSamples].push_back(sql_or(in_any_table));
+    }
+  }
+  return required;
+}
+
+// An expression whose operators write SQL, so that a rule in C++ can be applied to columns.
+struct Sql {
+  std::string text;
+
+  Sql operator<(int64_t time) const { return with_time("<", time); }
+  Sql operator<=(int64_t time) const { return with_time("<=", time); }
+  Sql operator>(int64_t time) const { return with_time(">", time); }
+  Sql operator>=(int64_t time) const { return with_time(">=", time); }
+  Sql operator&&(const Sql& other) const { return {sql_and({text, other.text})}; }
+  Sql operator||(const Sql& other) const { return {sql_or({text, other.text})}; }
+
+  // The lowest Int64 cannot be written as a literal, and no stored time is near it.
+  [[nodiscard]] Sql with_time(const char* comparison, int64_t time) const {
+    return {sformat("{} {} {}", text, comparison, std::max<int64_t>(time, -db::kLatestTime))};
+  }
+};
 
 }  // namespace
 
-std::string combine(const List& parts, const char* with, const char* otherwise) {
-  List kept = parts;
-  std::erase(kept, otherwise);
-  return kept.empty() ? otherwise : sformat("({})", join(kept, with));
+std::string sql_and(List parts) {
+  std::erase(parts, kSqlTrue);
+  return parts.empty() ? kSqlTrue : sformat("({})", join(parts, " AND "));
 }
 
 std::string run_condition(const Specification& specification) {
@@ -76,50 +137,20 @@ std::string run_condition(const Specification& specification) {
       !specification.archive.empty())
     throw Error("bad specification", "a fleet has no sessions or archives",
                 "select with host:, label: and since:");
-  List events;
-  for (const std::string& name : specification.events)
-    events.push_back(sformat("lower(event) = {}", sql_text(to_lower(trim(name)))));
-  List parts = {matches("host", specification.hosts), combine(events, " OR ", "1"),
-                among_numbers("period", specification.counts),
-                among_numbers("unit_mask", specification.unit_masks),
-                matches("core_type", specification.core_types)};
-  // Any of a key's values will do, and each key must have one.
-  std::map<std::string, List> labels;
-  for (const std::string& label : specification.labels)
-    labels[label.substr(0, label.find('='))].push_back(label.find('=') == std::string::npos ? label + "=*"
-                                                                                            : label);
-  for (const auto& [key, patterns] : labels)
-    parts.push_back(sformat("arrayExists(label -> {}, labels)", matches("label", patterns)));
-  return combine(parts, " AND ", "1");
+  return sql_and(conditions_by_table(specification)[Table::kRuns]);
 }
 
 std::string sample_condition(const Specification& specification) {
-  const auto in_table = [](const char* column, const char* table, const std::string& condition) {
-    return condition == "1" ? condition
-                            : sformat("{} GLOBAL IN (SELECT id FROM {} WHERE {})", column, table, condition);
-  };
-  const auto allows_path = [&](const char* column, const List& wanted) {
-    const List& excluded = specification.excluded_images;
-    return combine(
-        {matches_path(column, wanted), excluded.empty() ? "1" : "NOT " + matches_path(column, excluded)},
-        " AND ", "1");
-  };
-  const List& processes = specification.processes;
-  const std::string threads =
-      combine({allows_path("application", specification.applications),
-               matches("name", specification.thread_names), matches("cgroup", cgroup_patterns(specification)),
-               combine({matches("process", processes), matches(base_name_of("application"), processes)},
-                       " OR ", "1")},
-              " AND ", "1");
-  const List& named = specification.applications_or_images;
-  return combine({in_table("thread", "threads", threads),
-                  in_table("function", "functions", allows_path("image", specification.images)),
-                  combine({in_table("thread", "threads", matches_path("application", named)),
-                           in_table("function", "functions", matches_path("image", named))},
-                          " OR ", "1"),
-                  among_numbers("pid", specification.pids), among_numbers("tid", specification.tids),
-                  among_numbers("cpu", specification.cpus)},
-                 " AND ", "1");
+  List parts;
+  for (const auto& [table, conditions] : conditions_by_table(specification)) {
+    if (table != Table::kRuns) parts.push_back(on_samples(table, sql_and(conditions)));
+  }
+  return sql_and(parts);
+}
+
+std::string time_condition(const db::Period& period) {
+  if (period == db::Period()) return kSqlTrue;
+  return db::period_selects_slice(period, Sql{"begin_ns"}, Sql{kSqlSliceMiddle}, Sql{"end_ns"}).text;
 }
 
 }  // namespace opaline

@@ -5,12 +5,19 @@
 
 namespace opaline {
 
+// The condition that selects every row.
+inline constexpr const char* kSqlTrue = "1";
+// As `Period::middle`, for the table `slices`.
+inline constexpr const char* kSqlSliceMiddle = "begin_ns + intDiv(end_ns - begin_ns, 2)";
+
 // On the table `runs`. Throws Error for a term that only a session has.
 std::string run_condition(const Specification& specification);
 // On the table `samples`, for all but runs and times.
 std::string sample_condition(const Specification& specification);
+// On the table `slices`.
+std::string time_condition(const db::Period& period);
 
-// "(a OR b)" for an operator of " OR "; `otherwise` without parts.
-std::string combine(const std::vector<std::string>& parts, const char* with, const char* otherwise);
+// "(a AND b)", without the parts that are `kSqlTrue`.
+std::string sql_and(std::vector<std::string> parts);
 
 }  // namespace opaline

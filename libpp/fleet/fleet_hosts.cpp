@@ -12,18 +12,17 @@ std::vector<HostShare> list_hosts(const FleetAddress& address, const Specificati
   ClickHouse server(address, notify);
   const FleetSelection selection(server, specification);
   const auto in_symbols = [](const char* negation, const std::vector<std::string>& names) {
-    return names.empty() ? "1"
+    return names.empty() ? kSqlTrue
                          : sformat("function GLOBAL {}IN (SELECT id FROM functions FINAL WHERE {})", negation,
                                    sql_among("symbol", names));
   };
   const std::string wanted =
-      combine({sample_condition(specification), in_symbols("", options.included_symbols),
-               in_symbols("NOT ", options.excluded_symbols)},
-              " AND ", "1");
+      sql_and({sample_condition(specification), in_symbols("", options.included_symbols),
+               in_symbols("NOT ", options.excluded_symbols)});
   RowReader rows =
       server.select(sformat("SELECT run, toUInt8({}) AS is_wanted, sum(samples), sum(weight) FROM samples "
                             "WHERE {} GROUP BY run, is_wanted",
-                            wanted == "1" ? "samples >= 0" : wanted, selection.samples));
+                            wanted == kSqlTrue ? "samples >= 0" : wanted, selection.samples));
   std::map<std::pair<std::string, std::string>, HostShare> by_host;
   uint8_t is_wanted = 0;
   db::Amount amount;

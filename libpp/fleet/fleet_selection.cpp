@@ -12,17 +12,6 @@
 namespace opaline {
 namespace {
 
-constexpr const char* kMiddle = "intDiv(begin_ns, 2) + intDiv(end_ns, 2)";
-
-// As TimeSelection::includes.
-std::string time_condition(const db::Period& period) {
-  if (period == db::Period()) return "1";
-  const std::string inside = sformat("({0} >= {1} AND {0} < {2})", kMiddle,
-                                     std::max<int64_t>(period.begin, -db::kLatestTime), period.end);
-  return period.is_bounded() ? sformat("({0} OR (begin_ns <= {1} AND end_ns > {1}))", inside, period.middle())
-                             : inside;
-}
-
 std::optional<db::Run> decode_if_known(std::string_view description) {
   try {
     return db::decode_run(description);
@@ -55,15 +44,16 @@ FleetSelection::FleetSelection(ClickHouse& server, const Specification& specific
   const db::Period period = specification.period(wall_now());
   is_all_time = period == db::Period();
   const std::string wanted_runs = run_condition(specification);
-  const std::string of_runs =
-      wanted_runs == "1" ? "1" : sformat("run GLOBAL IN (SELECT run FROM runs WHERE {})", wanted_runs);
+  const std::string of_runs = wanted_runs == kSqlTrue
+                                  ? kSqlTrue
+                                  : sformat("run GLOBAL IN (SELECT run FROM runs WHERE {})", wanted_runs);
   // A slice that supersedes one in the period overlaps the period too, though it may not be selected.
   const std::string overlaps = is_all_time
-                                   ? "1"
+                                   ? kSqlTrue
                                    : sformat("end_ns >= {} AND begin_ns <= {}",
                                              std::max<int64_t>(period.begin, -db::kLatestTime), period.end);
-  const std::string counted = counted_slices(combine({of_runs, overlaps}, " AND ", "1"));
-  slices = combine({of_runs, time_condition(period), sformat("id GLOBAL IN ({})", counted)}, " AND ", "1");
+  const std::string counted = counted_slices(sql_and({of_runs, overlaps}));
+  slices = sql_and({of_runs, time_condition(period), sformat("id GLOBAL IN ({})", counted)});
 
   RowReader totals = server.select(sformat(
       "SELECT run, sum(samples), toUInt64(max(last_slice) - min(first_slice) + 1 - sum(last_slice - "
@@ -104,13 +94,12 @@ FleetSelection::FleetSelection(ClickHouse& server, const Specification& specific
       kinds.try_emplace(kind, *decoded);
     }
   }
-  samples = is_all_time ? combine({of_runs, sformat("slice GLOBAL IN ({})", counted)}, " AND ", "1")
-                        : combine({of_runs,
+  samples = is_all_time ? sql_and({of_runs, sformat("slice GLOBAL IN ({})", counted)})
+                        : sql_and({of_runs,
                                    sformat("time BETWEEN toDateTime({}) AND toDateTime({})",
                                            std::max<int64_t>(extent.begin, 0) / kSecond,
                                            std::max<int64_t>(extent.end, 0) / kSecond),
-                                   sformat("slice GLOBAL IN (SELECT id FROM slices WHERE {})", slices)},
-                                  " AND ", "1");
+                                   sformat("slice GLOBAL IN (SELECT id FROM slices WHERE {})", slices)});
 }
 
 }  // namespace opaline

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "libdb/reader.h"
 #include "libpp/fleet/clickhouse.h"
 #include "libpp/model/specification.h"
 
@@ -25,7 +26,7 @@ class FleetSelection {
 
   std::map<uint64_t, Run> runs;
   std::map<uint64_t, db::Run> kinds;  // a run that stands for each
-  db::Period extent{INT64_MAX, INT64_MIN};
+  db::Period extent = db::kNoTime;
   bool is_all_time = true;
   // Conditions for the two tables. That for samples goes only by runs and time.
   std::string slices;

@@ -19,7 +19,7 @@ class FleetReader {
       : request_(request),
         server_(request.address, notify),
         selection_(server_, specification),
-        condition_(combine({selection_.samples, sample_condition(specification)}, " AND ", "1")),
+        condition_(sql_and({selection_.samples, sample_condition(specification)})),
         step_((request.resolution.step_for(selection_.extent) + kSecond - 1) / kSecond) {}
 
   Profile read() {
@@ -57,9 +57,8 @@ class FleetReader {
 
   void read_intervals() {
     if (step_ == 0) return void(profile_.add_interval(0, {selection_.extent}));
-    const std::string step = sformat(
-        "toInt64(intDiv(intDiv(greatest(intDiv(begin_ns, 2) + intDiv(end_ns, 2), 0), {}), {})) AS step",
-        kSecond, step_);
+    const std::string step =
+        sformat("toInt64(intDiv(intDiv(greatest({}, 0), {}), {})) AS step", kSqlSliceMiddle, kSecond, step_);
     RowReader rows =
         server_.select(sformat("SELECT {}, min(begin_ns), max(end_ns), counter_names, sumForEach(counters), "
                                "maxForEach(counters) FROM slices WHERE {} GROUP BY step, counter_names",

@@ -51,7 +51,7 @@ uint32_t Profile::add_interval(int64_t step, const Interval& interval) {
 }
 
 db::Period Profile::period() const {
-  db::Period whole{INT64_MAX, INT64_MIN};
+  db::Period whole = db::kNoTime;
   for (const Interval& interval : intervals) whole.include(interval.period);
   return whole;
 }
@@ -83,12 +83,11 @@ void Profile::add_segment(db::Segment segment) {
   }
   size_t row = rows.size() - (has_arcs ? 0 : segment.total.counts.size());
   const size_t first_row = row;
-  for (const db::Stretch& stretch : has_arcs ? std::span<db::Stretch>() : segment.stretches) {
-    Interval interval{stretch.period};
-    for (size_t i = 0; i < stretch.counters.size(); ++i)
-      interval.counters[counters.intern(segment.run.counters[i])] = stretch.counters[i];
-    for (const uint32_t id = add_interval(stretch.step, interval); row < first_row + stretch.counts_end;
-         ++row)
+  for (const db::Interval& stored : has_arcs ? std::span<db::Interval>() : segment.intervals) {
+    Interval interval{stored.period};
+    for (size_t i = 0; i < stored.counters.size(); ++i)
+      interval.counters[counters.intern(segment.run.counters[i])] = stored.counters[i];
+    for (const uint32_t id = add_interval(stored.step, interval); row < first_row + stored.counts_end; ++row)
       rows[row].interval = id;
   }
   if (!has_arcs) events[event].samples += segment.total.samples();

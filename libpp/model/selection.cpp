@@ -11,28 +11,68 @@ namespace opaline {
 namespace {
 
 using List = Specification::List;
+using Owner = SampleField::Owner;
 
-bool matches_path(const List& patterns, const std::string& path) {
-  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
-    return matches_pattern(pattern, path) || pattern == base_name(path);
+bool matches(Match match, const List& wanted, const std::string& value) {
+  return std::ranges::any_of(wanted, [&](const std::string& item) {
+    if (match == Match::kWord || match == Match::kNumber) return item == value;
+    return matches_pattern(item, value) || (match == Match::kPath && item == base_name(value));
   });
 }
 
-bool allows_number(const List& list, uint64_t number) {
-  return list.empty() || std::ranges::any_of(list, [&](const std::string& item) {
-           return parse_integer(trim(item)).value_or(number) == number;
-         });
+bool is_about_machine(const Condition& condition) {
+  return condition.term->fields.front().owner == Owner::kMachine;
 }
 
-// A pattern that is a file stands for it under any of its names.
-List with_real_paths(List patterns) {
-  for (size_t i = 0, count = patterns.size(); i < count; ++i) patterns.push_back(real_path(patterns[i]));
-  return patterns;
-}
+// Applies one condition to rows. It matches each event, thread, image or CPU only once.
+class RowTest {
+ public:
+  RowTest(const Profile& profile, const Condition& condition)
+      : profile_(profile), term_(*condition.term), values_(condition.values), answers_(term_.fields.size()) {
+    if (term_.match != Match::kPath) return;
+    // A pattern that is a file stands for it under any of its names.
+    for (const std::string& pattern : condition.values) values_.push_back(real_path(pattern));
+  }
 
-struct Verdict {
-  bool allowed = false;
-  bool is_named = false;  // by a word without a tag
+  bool holds(const Row& row, uint32_t image) {
+    for (size_t field = 0; field < term_.fields.size(); ++field) {
+      if (field_matches(field, row, image)) return !term_.excludes;
+    }
+    return term_.excludes;
+  }
+
+ private:
+  static uint32_t id_of(Owner owner, const Row& row, uint32_t image) {
+    switch (owner) {
+      case Owner::kMachine:
+      case Owner::kEvent:
+        return row.event;
+      case Owner::kThreadName:
+      case Owner::kThreadNumber:
+        return row.thread;
+      case Owner::kImage:
+        return image;
+      case Owner::kCpu:
+        break;
+    }
+    return row.cpu;
+  }
+
+  bool field_matches(size_t index, const Row& row, uint32_t image) {
+    const SampleField& field = term_.fields[index];
+    std::optional<bool>& answer = answers_[index][id_of(field.owner, row, image)];
+    if (!answer) {
+      const SampleFacts sample{profile_.events[row.event].run, profile_.threads[row.thread],
+                               profile_.images[image], row.cpu};
+      answer = matches(term_.match, values_, field.read(sample));
+    }
+    return *answer;
+  }
+
+  const Profile& profile_;
+  const Term& term_;
+  List values_;
+  std::vector<HashMap<uint32_t, std::optional<bool>>> answers_;  // by field, and by the id of its owner
 };
 
 std::string describe_contents(const Profile& profile) {
@@ -64,51 +104,34 @@ std::string describe_contents(const Profile& profile) {
 
 }  // namespace
 
-bool allows_text(const List& patterns, const std::string& text) {
-  return patterns.empty() || std::ranges::any_of(patterns, [&](const std::string& pattern) {
-           return matches_pattern(pattern, text);
-         });
+void refuse_fleet_terms(const Specification& specification) {
+  for (const auto& [group, condition] : specification.conditions) {
+    if (condition.term->fields.front().read == nullptr)
+      throw Error("bad specification", sformat("only a fleet has {}s", condition.term->tag),
+                  "add --fleet=URL");
+  }
+}
+
+bool selects_machine(const Specification& specification, const db::Run& run) {
+  return std::ranges::all_of(specification.conditions, [&](const auto& entry) {
+    const Condition& condition = entry.second;
+    if (!is_about_machine(condition)) return true;
+    const auto field_matches = [&](const SampleField& field) {
+      return matches(condition.term->match, condition.values, field.read({run, {}, {}, db::kNone}));
+    };
+    return std::ranges::any_of(condition.term->fields, field_matches) != condition.term->excludes;
+  });
 }
 
 void select_rows(Profile& profile, const Specification& specification) {
-  if (specification.words.empty()) return;
-  const List excluded = with_real_paths(specification.excluded_images);
-  const List named = with_real_paths(specification.applications_or_images);
-  const auto judge = [&](const List& wanted, const std::string& path) {
-    return Verdict{(wanted.empty() || matches_path(wanted, path)) && !matches_path(excluded, path),
-                   named.empty() || matches_path(named, path)};
-  };
-  std::vector<Verdict> images;
-  const List wanted_images = with_real_paths(specification.images);
-  for (const db::Image& image : profile.images) images.push_back(judge(wanted_images, image.path));
-  std::vector<Verdict> threads;
-  const List wanted_applications = with_real_paths(specification.applications);
-  const List cgroups = cgroup_patterns(specification);
-  for (const db::Thread& thread : profile.threads.values()) {
-    threads.push_back(judge(wanted_applications, thread.application));
-    threads.back().allowed &=
-        allows_number(specification.pids, thread.pid) && allows_number(specification.tids, thread.tid) &&
-        (allows_text(specification.processes, thread.process) ||
-         allows_text(specification.processes, std::string(base_name(thread.application)))) &&
-        allows_text(specification.thread_names, thread.name) && allows_text(cgroups, thread.cgroup);
+  std::vector<RowTest> tests;
+  for (const auto& [group, condition] : specification.conditions) {
+    if (!is_about_machine(condition)) tests.emplace_back(profile, condition);
   }
-  std::vector<bool> events;
-  for (const ProfileEvent& entry : profile.events) {
-    const db::Event& event = entry.run.event;
-    const auto is_its_name = [&](const std::string& name) {
-      return equal_ignoring_case(trim(name), event.name);
-    };
-    events.push_back(
-        (specification.events.empty() || std::ranges::any_of(specification.events, is_its_name)) &&
-        allows_number(specification.counts, event.period) &&
-        allows_text(specification.core_types, event.core_type) &&
-        allows_number(specification.unit_masks, event.unit_mask));
-  }
+  if (tests.empty()) return;
   const auto is_dropped_at = [&](const Row& row, uint32_t node) {
-    const Verdict image = images[profile.frame_of(node).image];
-    const Verdict thread = threads[row.thread];
-    return !(events[row.event] && image.allowed && thread.allowed && (image.is_named || thread.is_named) &&
-             allows_number(specification.cpus, row.cpu));
+    const uint32_t image = profile.frame_of(node).image;
+    return !std::ranges::all_of(tests, [&](RowTest& test) { return test.holds(row, image); });
   };
   const auto is_dropped = [&](const Row& row) { return is_dropped_at(row, row.node); };
   std::erase_if(profile.arcs,

@@ -7,8 +7,10 @@ namespace opaline {
 
 // Applies a specification to a profile that has been read.
 
-// Whether there are no patterns, or `text` matches one.
-bool allows_text(const Specification::List& patterns, const std::string& text);
+// Throws Error for a term that only a fleet can answer.
+void refuse_fleet_terms(const Specification& specification);
+// Asked of each run before it is added, since a profile keeps one machine for all the runs of an event.
+bool selects_machine(const Specification& specification, const db::Run& run);
 // Removes the rows that are not selected. Throws an Error that says what the profile holds if none is left.
 void select_rows(Profile& profile, const Specification& specification);
 

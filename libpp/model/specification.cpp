@@ -12,50 +12,68 @@ namespace {
 
 using List = Specification::List;
 
-struct Term {
+constexpr std::string_view kAnyNumber = "all";
+
+// A term that says where to read, or which time.
+struct SourceTerm {
   std::string_view tag;
-  List Specification::*list;
-  bool is_number = false;
+  List Specification::*values;
+  bool takes_list = false;
 };
 
-constexpr std::array kTerms = {
-    Term{"archive", &Specification::archive},
-    Term{"session", &Specification::sessions},
-    Term{"session-exclude", &Specification::excluded_sessions},
-    Term{"image", &Specification::applications},
-    Term{"lib-image", &Specification::images},
-    Term{"image-exclude", &Specification::excluded_images},
-    Term{"event", &Specification::events},
-    Term{"count", &Specification::counts, true},
-    Term{"unit-mask", &Specification::unit_masks, true},
-    Term{"tgid", &Specification::pids, true},
-    Term{"tid", &Specification::tids, true},
-    Term{"cpu", &Specification::cpus, true},
-    Term{"core", &Specification::core_types},
-    Term{"process", &Specification::processes},
-    Term{"thread", &Specification::thread_names},
-    Term{"cgroup", &Specification::cgroups},
-    Term{"container", &Specification::containers},
-    Term{"host", &Specification::hosts},
-    Term{"label", &Specification::labels},
-    Term{"since", &Specification::since},
-    Term{"until", &Specification::until},
+constexpr std::array kSourceTerms = {
+    SourceTerm{"archive", &Specification::archive},
+    SourceTerm{.tag = "session", .values = &Specification::sessions, .takes_list = true},
+    SourceTerm{.tag = "session-exclude", .values = &Specification::excluded_sessions, .takes_list = true},
+    SourceTerm{"since", &Specification::since},
+    SourceTerm{"until", &Specification::until},
 };
 
-void add_term(Specification& specification, const Term& term, std::string_view word) {
-  const std::string_view value = word.substr(term.tag.size() + 1);
-  const List items = term.tag == "archive" || term.tag == "since" || term.tag == "until"
-                         ? List{std::string(value)}
-                         : split_list(value);
+List items_after_tag(const std::string& word, bool is_list) {
+  const std::string value = word.substr(word.find(':') + 1);
+  List items = is_list ? split_list(value) : List{value};
   if (value.empty() || items.empty())
     throw Error(sformat("bad specification '{}'", word), "nothing follows the colon");
-  for (const std::string& item : items) {
-    if (term.is_number && !equal_ignoring_case(item, "all") && !parse_integer(trim(item))) {
-      throw Error(sformat("bad specification '{}'", word), sformat("'{}' is not a number", item),
-                  "give numbers, or 'all'");
-    }
-    (specification.*term.list).push_back(item);
+  return items;
+}
+
+// The item as a field would have it.
+std::string normalised(const std::string& item, Match match, const std::string& word) {
+  if (match == Match::kWord) return to_lower(trim(item));
+  if (match != Match::kNumber) return item;
+  if (equal_ignoring_case(item, kAnyNumber)) return std::string(kAnyNumber);
+  if (const auto number = parse_integer(trim(item))) return std::to_string(*number);
+  throw Error(sformat("bad specification '{}'", word), sformat("'{}' is not a number", item),
+              "give numbers, or 'all'");
+}
+
+void add_item(Specification& specification, const Term& term, const std::string& item) {
+  Alternatives wanted =
+      term.expand != nullptr ? term.expand(item) : Alternatives{std::string(term.tag), {item}};
+  Condition& condition = specification.conditions[wanted.group];
+  condition.term = &term;
+  move_to_end(condition.values, std::move(wanted.values));
+}
+
+void add_word(Specification& specification, const std::string& word) {
+  const std::string lower = to_lower(word);
+  const auto has_tag = [&](std::string_view tag) { return lower.starts_with(std::string(tag) + ':'); };
+  for (const SourceTerm& term : kSourceTerms) {
+    if (!has_tag(term.tag)) continue;
+    move_to_end(specification.*term.values, items_after_tag(word, term.takes_list));
+    return;
   }
+  for (const Term& term : tagged_terms()) {
+    if (!has_tag(term.tag)) continue;
+    for (const std::string& item : items_after_tag(word, /*is_list=*/true))
+      add_item(specification, term, normalised(item, term.match, word));
+    return;
+  }
+  add_item(specification, untagged_term(), word);
+}
+
+bool allows_any_number(const Condition& condition) {
+  return condition.term->match == Match::kNumber && std::ranges::count(condition.values, kAnyNumber) != 0;
 }
 
 }  // namespace
@@ -64,32 +82,14 @@ db::Period Specification::period(int64_t now) const {
   return parse_period(since.empty() ? "" : since.back(), until.empty() ? "" : until.back(), now);
 }
 
-List cgroup_patterns(const Specification& specification) {
-  List patterns;
-  for (std::string name : specification.cgroups) {
-    if (!name.starts_with('/')) name.insert(0, "*/");
-    if (name.ends_with('/')) name.pop_back();
-    patterns.insert(patterns.end(), {name + "/*", name.empty() ? "/" : name});
-  }
-  // As in /docker/ID, docker-ID.scope and lxc.payload.NAME.
-  for (const std::string& id : specification.containers) patterns.push_back(sformat("*[/.:-]{}*", id));
-  return patterns;
-}
-
 Specification parse_specification(std::span<const std::string> words) {
   Specification specification{.words = {words.begin(), words.end()}};
   for (const std::string& word : words) {
     if (word == "{" || word == "}" || word == "{}")
       throw Error("bad specification", "only opreport compares profiles");
-    const std::string_view tag = std::string_view(word).substr(0, word.find(':'));
-    const auto* const term =
-        std::ranges::find_if(kTerms, [&](const Term& known) { return equal_ignoring_case(tag, known.tag); });
-    if (term != kTerms.end() && tag.size() < word.size()) {
-      add_term(specification, *term, word);
-    } else {
-      specification.applications_or_images.push_back(word);
-    }
+    add_word(specification, word);
   }
+  std::erase_if(specification.conditions, [](const auto& entry) { return allows_any_number(entry.second); });
   if (specification.archive.size() > 1) throw Error("bad specification", "it names more than one archive");
   return specification;
 }

@@ -1,15 +1,24 @@
 // Profile specifications: which sessions to read, and which of their samples to report.
 #pragma once
 
+#include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "libdb/model.h"
+#include "libpp/model/terms.h"
 
 namespace opaline {
 
-// A sample is used if it satisfies every term. An empty list allows everything.
+// Holds for a sample if one of the term's fields matches one of the values or, if the term excludes, none
+// does.
+struct Condition {
+  const Term* term = nullptr;
+  std::vector<std::string> values;  // never empty; words are in lower case, and numbers in decimal
+};
+
 struct Specification {
   using List = std::vector<std::string>;
 
@@ -17,33 +26,14 @@ struct Specification {
   List archive;
   List sessions;
   List excluded_sessions;
-  List applications;
-  List images;
-  List excluded_images;
-  List applications_or_images;
-  List events;
-  List counts;
-  List unit_masks;
-  List pids;
-  List tids;
-  List cpus;
-  List core_types;
-  List processes;
-  List thread_names;
-  List cgroups;
-  List containers;
-  List hosts;
-  List labels;
   List since;  // of these two, the last holds
   List until;
+  std::map<std::string, Condition> conditions;  // by group; a sample is used if all hold
 
   [[nodiscard]] bool has_period() const { return !since.empty() || !until.empty(); }
   // Throws Error for a bad time.
   [[nodiscard]] db::Period period(int64_t now) const;
 };
-
-// Shell patterns for the cgroups that `cgroup:` and `container:` select.
-Specification::List cgroup_patterns(const Specification& specification);
 
 // Throws Error for a malformed term.
 Specification parse_specification(std::span<const std::string> words);

@@ -50,18 +50,17 @@ std::vector<std::string> find_profiles(const std::string& session_directory,
   return directories;
 }
 
-// A board whose clock was never set, or is ahead, has its own idea of now.
+// What times such as 10m go back from: the newest sample if the board's clock was never set, or is ahead.
 int64_t now_for(const db::Extent& extent) {
-  const bool has_slices = extent.period.begin <= extent.period.end;
-  return has_slices && extent.period.end < db::kEarliestSetClock ? extent.period.end
-                                                                 : std::max(wall_now(), extent.period.end);
+  return extent.has_slices() && extent.period.end < db::kEarliestSetClock
+             ? extent.period.end
+             : std::max(wall_now(), extent.period.end);
 }
 
 db::TimeSelection select_time(const SessionRequest& request, const Specification& specification,
                               const db::Extent& extent) {
   db::Period period = specification.period(now_for(extent));
-  if (request.latest != 0 && extent.period.begin <= extent.period.end)
-    period.begin = extent.period.end - request.latest;
+  if (request.latest != 0 && extent.has_slices()) period.begin = extent.period.end - request.latest;
   return {period, request.resolution.step_for({std::max(period.begin, extent.period.begin),
                                                std::min(period.end, extent.period.end)})};
 }
@@ -89,7 +88,7 @@ std::string format_milliseconds(int64_t time) {
 
 Error explain_emptiness(const Profile& profile, const db::Extent& extent, const db::Period& wanted) {
   const std::string failure = "no samples in " + join(profile.directories, ", ");
-  if (wanted != db::Period() && extent.period.begin <= extent.period.end)
+  if (wanted != db::Period() && extent.has_slices())
     return {"no samples " + format_period(wanted), "the profile is " + format_period(extent.period),
             "choose a period in which it sampled; --timeline shows them"};
   if (!profile.is_complete)
@@ -140,23 +139,27 @@ std::string session_in_archive(const std::string& archive) {
 
 Profile load_profile(const SessionRequest& request, const Specification& specification,
                      const Notify& notify) {
-  if (!specification.labels.empty())
-    throw Error("bad specification", "only a fleet has labels", "add --fleet=URL");
+  refuse_fleet_terms(specification);
   Profile profile;
   profile.directories = find_profiles(request.directory, specification);
   Progress progress(Progress::Audience::kTerminal);
   std::optional<std::string> other_host;
   size_t segments = 0;
   const auto add_segment = [&](db::Segment&& segment) {
-    if (request.catalog == nullptr) progress("read", ++segments, 0, "segments");
-    allows_text(specification.hosts, segment.run.machine.host) ? profile.add_segment(std::move(segment))
-                                                               : void(other_host = segment.run.machine.host);
+    ++segments;
+    if (request.catalog == nullptr) progress("read", segments, 0, "segments");
+    if (selects_machine(specification, segment.run)) {
+      profile.add_segment(std::move(segment));
+    } else {
+      other_host = segment.run.machine.host;
+    }
   };
   db::DatabaseReader reader(add_segment, [&](const std::string& notice) { profile.add_notice(notice); });
   if (request.files != nullptr) reader.keep_files_in(*request.files);
   db::TimeSelection selection;
   db::DatabaseReader::Select select = [&](const db::Extent& extent) {
-    return selection = select_time(request, specification, extent);
+    selection = select_time(request, specification, extent);
+    return selection;
   };
   if (!specification.has_period() && request.latest == 0 && request.resolution.steps == 0) select = nullptr;
   const db::Extent extent = reader.read_directories(profile.directories, select, request.catalog);

@@ -74,11 +74,11 @@ class Containment : public testing::Test {
       view.serials.insert(segment.run.serial);
       view.is_described &= segment.run.event == sample_run().event;
       size_t count = 0;
-      for (const Stretch& stretch : segment.stretches) {
-        Seen& seen = view.timeline[stretch.period.begin];
-        seen.end = stretch.period.end;
-        for (const uint64_t gain : stretch.counters) seen.counted += gain;
-        for (; count < stretch.counts_end; ++count)
+      for (const Interval& interval : segment.intervals) {
+        Seen& seen = view.timeline[interval.period.begin];
+        seen.end = interval.period.end;
+        for (const uint64_t gain : interval.counters) seen.counted += gain;
+        for (; count < interval.counts_end; ++count)
           seen.samples += segment.total.counts[count].amount.samples;
       }
     };
