@@ -30,7 +30,11 @@ Daemon::Daemon(Settings settings, bool is_paused, Notify log)
   if (options_.session_directory == kDefaultDaemonDirectory) close_default_directory();
   collector_.emplace(options_, [this](const std::string& message) { notify(message); });
   collector_->prepare();
-  is_paused ? collector_->pause() : collector_->start_sampling();
+  if (is_paused) {
+    collector_->pause();
+  } else {
+    collector_->start_sampling();
+  }
   collector_->start();
   collector_->writer().wait_until_idle(kControlPatience);
 }
@@ -89,7 +93,8 @@ void Daemon::begin(Waiting& waiting) {
 bool Daemon::advance(Waiting& waiting) {
   const int64_t now = monotonic_now();
   SliceWriter& writer = collector_->writer();
-  // While storage is stuck, slices must not pile up behind it. Nor may other users wear out flash.
+  // A flush waits until the last one is stored, so that slices do not pile up while storage is stuck. Other
+  // users' dumps are spaced out, so that they cannot wear out flash.
   const bool is_unblocked =
       writer.wait_until_idle(0) || (waiting.call.request.action == Action::kReset &&
                                     &waiting == &waiting_.front() && !writer.outcome().failure.empty());
@@ -122,8 +127,10 @@ bool Daemon::run() {
     if (watches[0].revents != 0 && setup_.take_interrupt()) break;
     if (watches[1].revents != 0 || monotonic_now() >= collector_->next_work_time()) collector_->work();
     for (Call& call : server_.take_calls(std::span(watches).subspan(2))) handle(std::move(call));
-    for (auto waiting = waiting_.begin(); waiting != waiting_.end();)
-      waiting = advance(*waiting) ? waiting_.erase(waiting) : std::next(waiting);
+    for (auto waiting = waiting_.begin(); waiting != waiting_.end();) {
+      const bool is_answered = advance(*waiting);
+      waiting = is_answered ? waiting_.erase(waiting) : std::next(waiting);
+    }
   }
   const RecordingOutcome outcome = collector_->finish([&] {
     log_("waiting for the storage to answer; SIGTERM now gives up the samples that are not saved");

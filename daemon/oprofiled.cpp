@@ -15,8 +15,11 @@ namespace {
 std::atomic<bool> is_detached = false;
 
 void log(const std::string& message) {
-  is_detached ? syslog(LOG_DAEMON | LOG_WARNING, "%s", printable(message).c_str())
-              : print_notice("oprofiled", message);
+  if (is_detached) {
+    syslog(LOG_DAEMON | LOG_WARNING, "%s", printable(message).c_str());
+  } else {
+    print_notice("oprofiled", message);
+  }
 }
 
 int wait_for_start(pid_t child, int ready) {

@@ -110,7 +110,8 @@ class TrustedWalk {
   void follow(const Entry& link) {
     constexpr int kMostLinks = 40;
     require_trusted_owner(link, session_);
-    if (++links_ > kMostLinks) throw file_error("cannot create " + session_, ELOOP);
+    ++links_;
+    if (links_ > kMostLinks) throw file_error("cannot create " + session_, ELOOP);
     std::array<char, PATH_MAX> target{};
     if (readlinkat(link.fd.get(), "", target.data(), target.size() - 1) < 0)
       throw file_error("cannot create " + session_, errno);

@@ -25,7 +25,8 @@ std::optional<std::vector<std::string>> list_segments(const std::string& directo
 
 void add_block(Outline& outline, const SegmentFile::Entry& block) {
   const bool was_set = outline.has_slices && is_clock_set(outline);
-  if (!std::exchange(outline.has_slices, true)) {
+  if (!outline.has_slices) {
+    outline.has_slices = true;
     outline.place = block.place;
     outline.begin = block.time.begin;
   }
@@ -37,7 +38,8 @@ void add_block(Outline& outline, const SegmentFile::Entry& block) {
     outline.boot_time = block.time.wall_end - block.time.end;
 }
 
-// What a segment no longer says of its run is taken from the others, since order and age rest on it.
+// A segment whose first block is damaged takes its run's description from the other segments, since it is
+// needed to sort segments and to find the oldest.
 void restore_lost_runs(std::vector<Outline>& outlines) {
   const auto is_described = [](const Outline& outline) { return outline.run && !outline.is_run_lost; };
   for (Outline& outline : outlines) {

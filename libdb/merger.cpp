@@ -38,13 +38,15 @@ class Merger {
 
  private:
   void add(const BlockPlace& place, Slice slice, const SegmentTables::Ids& ids, int64_t boot_time) {
-    const int64_t step = (boot_time + Period{slice.time.begin, slice.time.end}.middle()) /
+    const int64_t step = (boot_time + std::midpoint(slice.time.begin, slice.time.end)) /
                          (kLevelSeconds[request_.level] * kSecond);
-    // A gap must stay visible, and a slice that an earlier segment has too must stay apart to count once.
+    // Slices are not joined across a gap, which readers report as a loss. Nor is one joined that an earlier
+    // segment also holds: readers skip the second copy, and would skip the whole block with it.
     const bool continues = has_slices_ && step == step_ && place.first_slice == block_.place.last_slice + 1 &&
                            block_.place.first_slice >= request_.next_slice;
     if (!continues) {
-      if (std::exchange(has_slices_, true)) write_block();
+      if (has_slices_) write_block();
+      has_slices_ = true;
       step_ = step;
       block_.place = place;
       block_.place.level = request_.level;

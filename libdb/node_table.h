@@ -28,8 +28,9 @@ class NodeTable {
       first = size();
     } else if (node.parent == kNone || nodes_[first].frame == node.frame) {
       return first;
-    } else if (const auto [entry, is_new] = others_.try_emplace(node, size()); !is_new) {
-      return entry->second;
+    } else {
+      const auto [entry, is_new] = others_.try_emplace(node, size());
+      if (!is_new) return entry->second;
     }
     nodes_.push_back(node);
     first_children_.push_back(kNone);

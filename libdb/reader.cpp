@@ -29,20 +29,24 @@ Period period_of(const Outline& outline) {
   return {outline.boot_time + outline.begin, outline.boot_time + outline.end};
 }
 
+bool is_from_daemon(const Run& run) { return run.serial != 0; }
+
 // Adds what one directory holds.
 void add_to_extent(Extent& extent, std::span<const Outline> outlines) {
-  HashSet<uint64_t> runs;
-  bool is_first_of_daemon = true;
+  HashSet<uint64_t> runs;  // whose first segment, or first with slices, has been passed
+  bool has_seen_daemon = false;
   for (const Outline& outline : outlines) {
-    const bool follows_dropped_runs = outline.run && outline.run->serial != 0 &&
-                                      std::exchange(is_first_of_daemon, false) && outline.run->serial > 1;
-    if (outline.run && first_slice_by_name(outline.path) == 0) runs.insert(outline.run->id);
+    if (!outline.run) continue;
+    const Run& run = *outline.run;
+    const bool follows_dropped_runs = !has_seen_daemon && run.serial > 1;
+    has_seen_daemon |= is_from_daemon(run);
+    if (first_slice_by_name(outline.path) == 0) runs.insert(run.id);
     if (!outline.has_slices) continue;
     const Period period = period_of(outline);
     extent.period.include(period);
     if (period.end < kEarliestSetClock) extent.samples_without_clock += outline.place.samples;
-    const bool lacks_start =
-        runs.insert(outline.run->id).second && outline.run->serial != 0 && outline.place.first_slice != 0;
+    const bool lacks_start = !runs.contains(run.id) && is_from_daemon(run) && outline.place.first_slice != 0;
+    runs.insert(run.id);
     if (lacks_start || follows_dropped_runs)
       extent.complete_from = std::max(extent.complete_from.value_or(INT64_MIN), period.begin);
   }
@@ -81,7 +85,7 @@ class SegmentSum {
 
 DatabaseReader::Progress& DatabaseReader::progress_of(const Run& run) {
   const auto [entry, is_new] =
-      progress_.try_emplace(run.id, Progress{.index = runs_.size(), .may_lack_start = run.serial != 0});
+      progress_.try_emplace(run.id, Progress{.index = runs_.size(), .may_lack_start = is_from_daemon(run)});
   if (is_new) runs_.push_back({.run = run, .is_selected = selection_.period == Period()});
   return entry.value();
 }
@@ -132,7 +136,7 @@ bool DatabaseReader::needs(const Outline& outline) const {
 
 void DatabaseReader::read_outlined(const Outline& outline) {
   if (outline.run) {
-    // The outline's run comes first, since it holds what other segments know.
+    // Use the outline's description of the run: if this segment's own is damaged, it has that of another.
     Progress& progress = progress_of(*outline.run);
     if (first_slice_by_name(outline.path) == 0) progress.may_lack_start = false;
   }
@@ -155,7 +159,8 @@ Extent DatabaseReader::read_directories(std::span<const std::string> directories
   Extent extent;
   const Catalog::Bytes bytes =
       select && kept_files_ == nullptr ? Catalog::Bytes::kDrop : Catalog::Bytes::kKeep;
-  // Nothing is passed on until all the bytes are here, so a look that a collector upsets can start again.
+  // A collector may delete or merge files meanwhile. All bytes are read before any segment is visited, so
+  // that the whole scan can then start again.
   const auto look = [&] {
     outlines.clear();
     extent = {};
@@ -167,7 +172,7 @@ Extent DatabaseReader::read_directories(std::span<const std::string> directories
       move_to_end(outlines, std::move(*found));
     }
     if (select) selection_ = select(extent);
-    // One that had no slices is not read again: with any, it would have another place in the order.
+    // A segment that was empty is not read again: had it gained slices, it would be sorted differently.
     return bytes == Catalog::Bytes::kKeep || std::ranges::all_of(outlines, [&](Outline& outline) {
              return !outline.has_slices || !needs(outline) || load_bytes(outline);
            });

@@ -120,7 +120,7 @@ std::span<const Outline> Retention::choose_group(uint8_t level) const {
     const bool is_older =
         oldest.empty() || (serial_of(segment) == serial_of(oldest[0]) && segment.end < oldest[0].end);
     if (!is_older || !fits(first)) continue;
-    // At the top a segment has nowhere to go, and so takes in at least the next.
+    // There is no level above the top one, so a merge there must join at least two segments to gain anything.
     const size_t least = level == kTopLevel ? 2 : 1;
     std::span<const Outline> group(&segment, 1);
     for (size_t next = first + 1; next < segments_.size(); ++next) {
@@ -134,8 +134,8 @@ std::span<const Outline> Retention::choose_group(uint8_t level) const {
   return oldest;
 }
 
-// The rest stays free for a merged segment, while its sources are still there. In a small profile the tables
-// of one segment are a large part.
+// Part of the limit stays free, since a merged segment is written before its sources are deleted. A small
+// limit keeps a larger share free, since one segment's tables alone can fill much of it.
 uint64_t Retention::usable_size() const {
   return limit_ - std::max(limit_ / 8, std::min<uint64_t>(limit_ / 4, 1 << 20));
 }

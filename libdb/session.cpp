@@ -100,10 +100,11 @@ void SessionStore::lock() {
   if (!lock_) throw file_error(sformat("cannot write in {}/samples", directory_), errno);
   if (is_new) place_.hand_over(path);
   // A collector that was killed a moment ago holds it until the kernel has closed its events.
-  int result = 0;
-  for (int tries = 0;
-       (result = flock(lock_.get(), LOCK_EX | LOCK_NB)) != 0 && errno == EWOULDBLOCK && tries < 100; ++tries)
+  int result = flock(lock_.get(), LOCK_EX | LOCK_NB);
+  for (int tries = 0; result != 0 && errno == EWOULDBLOCK && tries < 100; ++tries) {
     usleep(10'000);
+    result = flock(lock_.get(), LOCK_EX | LOCK_NB);
+  }
   if (result == 0) {
     is_exclusive_ = is_local_file_system(samples_);
   } else if (errno == EWOULDBLOCK) {

@@ -126,7 +126,8 @@ class MappedAppender : public PlainAppender {
   // A failure only leaves zeros, which readers take for the end.
   void trim() {
     window_ = {};
-    if (std::exchange(reserved_, 0) > size_) std::ignore = ftruncate(fd_.get(), static_cast<off_t>(size_));
+    if (reserved_ > size_) std::ignore = ftruncate(fd_.get(), static_cast<off_t>(size_));
+    reserved_ = 0;
   }
 
   SharedMapping window_;

@@ -115,14 +115,17 @@ uint64_t for_each_line(int fd, const std::function<bool(std::string_view)>& visi
     const ssize_t got = read(fd, buffer.data() + held, buffer.size() - held);
     if (got <= 0) return used_up;
     std::string_view rest(buffer.data(), held + static_cast<size_t>(got));
-    for (size_t end = 0; (end = rest.find('\n')) != std::string_view::npos; rest.remove_prefix(end + 1)) {
+    for (size_t end = rest.find('\n'); end != std::string_view::npos; end = rest.find('\n')) {
       used_up += end + 1;
-      if (!std::exchange(in_long_line, false) && !visit(rest.substr(0, end))) return used_up;
+      if (!in_long_line && !visit(rest.substr(0, end))) return used_up;
+      in_long_line = false;
+      rest.remove_prefix(end + 1);
     }
     held = rest.size();
     std::memmove(buffer.data(), rest.data(), held);
     if (held == size_t{64} << 10) {
-      used_up += std::exchange(held, 0);
+      used_up += held;
+      held = 0;
       in_long_line = true;
     } else if (held == buffer.size()) {
       buffer.resize(held * 2);

@@ -83,7 +83,8 @@ std::optional<int64_t> to_duration(std::string_view text) {
                                               {"w", 7 * kDay},
                                               {"week", 7 * kDay},
                                               {"weeks", 7 * kDay}});
-    if (time < 0 || (total += time) > 4e18) return std::nullopt;
+    total += time;
+    if (time < 0 || total > 4e18) return std::nullopt;
     text.remove_prefix(part.size());
   } while (!text.empty());
   return static_cast<int64_t>(total);

@@ -83,7 +83,7 @@ double spread_percent(const CountRow& row) {
 std::string count_text(const CounterValue& value, bool with_commas) {
   if (value.state != State::kCounted) return sformat("<{}>", kStates[static_cast<size_t>(value.state)]);
   std::string digits = std::to_string(value.count);
-  for (size_t at = digits.size(); with_commas && at > 3;) digits.insert(at -= 3, ",");
+  for (size_t at = digits.size(); with_commas && at > 3; at -= 3) digits.insert(at - 3, ",");
   return digits;
 }
 

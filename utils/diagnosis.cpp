@@ -15,7 +15,7 @@ namespace {
 
 using Level = Finding::Level;
 
-// Opens the events as operf would. A fallback that it tells of, and that has `word` in it, is a limit.
+// Opens the events as operf would. The finding is "limited" if that gives a notice which contains `word`.
 Finding try_sampling(const char* subject, Target::Kind kind, const SamplingRequest& request, Level failure,
                      std::string_view word = "\n") {
   Finding finding{subject, Level::kOk, "can be sampled"};

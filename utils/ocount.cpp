@@ -108,18 +108,18 @@ class Ocount {
   }
 
   void notify_once(Value message) {
-    if (notices_.insert(message).second) print_notice("ocount", message);
+    if (notices_.contains(message)) return;
+    notices_.insert(message);
+    print_notice("ocount", message);
   }
 
   CountReport read(CounterSet& set, int64_t& since) {
     std::vector<CounterValue> values(set.counters().size());
     set.read(point_, values);
     const int64_t now = monotonic_now();
-    CountReport report{subject_,
-                       now - std::exchange(since, now),
-                       1,
-                       interval_ == 0 ? std::nullopt : std::optional(wall_now()),
-                       {}};
+    CountReport report{
+        subject_, now - since, 1, interval_ == 0 ? std::nullopt : std::optional(wall_now()), {}};
+    since = now;
     for (size_t i = 0; i < values.size(); ++i) {
       report.rows.push_back({set.counters()[i], values[i]});
       if (values[i].age != 0) notify_once(values[i].describe_age());
@@ -160,7 +160,8 @@ class Ocount {
       wait_readable(setup.signal_fd(), command ? next : std::min(next, monotonic_now() + kTaskCheckInterval));
       if (const auto interrupt = setup.take_interrupt()) {
         if (command) command->pass_on(*interrupt);
-        if (std::exchange(is_interrupted_, true)) break;
+        if (is_interrupted_) break;  // the second interrupt does not wait for the command
+        is_interrupted_ = true;
       }
       if (monotonic_now() < next) continue;
       print(read(set, since));

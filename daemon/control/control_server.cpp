@@ -49,7 +49,8 @@ void ControlServer::accept_callers() {
 
 bool ControlServer::advance(Call& call) {
   const std::string packet = receive_packet(call.socket.get()).value_or("");
-  if (!std::exchange(call.has_greeted, true)) {
+  if (!call.has_greeted) {
+    call.has_greeted = true;
     const auto greeting = Greeting::parse(packet);
     send_packet(call.socket.get(), Greeting::own().encode());
     if (greeting && greeting->protocol == kControlProtocol) return false;
@@ -68,9 +69,12 @@ bool ControlServer::advance(Call& call) {
 
 std::vector<Call> ControlServer::take_calls(std::span<const pollfd> watches) {
   std::vector<Call> ready;
-  auto watch = watches.begin();
+  auto watch = watches.begin();  // the listener's, which one for each call follows
   for (Call& call : calls_) {
-    if ((++watch)->revents != 0 && advance(call)) ready.push_back(std::move(call));
+    ++watch;
+    if (watch->revents == 0) continue;
+    const bool has_request = advance(call);
+    if (has_request) ready.push_back(std::move(call));
   }
   calls_.remove_if([](const Call& call) { return !call.socket || monotonic_now() > call.deadline; });
   if (watches.front().revents != 0) accept_callers();

@@ -35,7 +35,8 @@ void DaemonClient::learn_status() {
   const std::string status = ask({Request::Action::kStatus, "text"}).value_or("");
   std::string_view lines = status;
   is_paused_ = take_line(lines).starts_with("Daemon paused");
-  if (take_field(lines, ' ') == "Session-dir:") directory_ = take_line(lines);
+  const std::string_view label = take_field(lines, ' ');
+  if (label == "Session-dir:") directory_ = take_line(lines);
 }
 
 Error DaemonClient::explain_silence() {
@@ -127,8 +128,11 @@ bool DaemonClient::shut_down() {
   const UniqueFd socket = connect();
   if (!socket) return false;
   const auto pid = files_.daemon_pid();
-  greeting_.protocol == kControlProtocol ? void(exchange(socket.get(), {Request::Action::kShutdown}))
-                                         : send_signal();
+  if (greeting_.protocol == kControlProtocol) {
+    exchange(socket.get(), {Request::Action::kShutdown});
+  } else {
+    send_signal();
+  }
   if (!wait_for([&] { return !pid || files_.daemon_pid() != pid; }, kControlPatience))
     throw explain_silence();
   return true;

@@ -52,8 +52,8 @@ class Opcontrol {
   std::vector<Option> own_options() {
     const auto does = [this](Work work, bool is_paused = false) {
       return [this, work, is_paused](Value value) {
-        refuse_if(std::exchange(action_, work) != nullptr, "it has more than one action",
-                  "give one for each call");
+        refuse_if(action_ != nullptr, "it has more than one action", "give one for each call");
+        action_ = work;
         argument_ = value;
         is_paused_ = is_paused;
       };
@@ -168,7 +168,11 @@ class Opcontrol {
   }
 
   int say_ended(bool was_running, const char* text) {
-    was_running ? out_.write(text) : void(write_all(STDERR_FILENO, "Daemon not running\n"));
+    if (was_running) {
+      out_.write(text);
+    } else {
+      std::ignore = write_all(STDERR_FILENO, "Daemon not running\n");
+    }
     return 0;
   }
 

@@ -43,12 +43,6 @@ void write_function(RowWriter& rows, uint64_t id, const db::Image& image, const 
            image.identity, image.origin, image.names_hash, segments);
 }
 
-// The collector names generated code an address at a time, and may do so after its samples. So its id is that
-// of the address without a name.
-bool is_generated_site(const db::Image& image, uint64_t size) {
-  return image.kind == db::ImageKind::kAnonymous && size <= 1;
-}
-
 }  // namespace
 
 void FleetBatch::Dictionary::send(ClickHouse& server) {
@@ -57,7 +51,8 @@ void FleetBatch::Dictionary::send(ClickHouse& server) {
   RowReader answer = server.select(std::string("SELECT id FROM ") + table_ + " WHERE id IN wanted", ids_);
   for (uint64_t id = 0; answer.next(id);) known.insert(id);
   RowWriter lacking;
-  for (size_t i = 0, start = 0; i < ids_.size(); start = ends_[i++]) {
+  for (size_t i = 0; i < ids_.size(); ++i) {
+    const size_t start = i == 0 ? 0 : ends_[i - 1];
     if (!known.contains(ids_[i])) lacking.bytes.append(rows_.bytes, start, ends_[i] - start);
   }
   server.insert(table_, lacking);
@@ -85,9 +80,10 @@ void FleetBatch::add_generated_names(const db::Tables& tables) {
     const db::Image& image = tables.images[symbol->image];
     if (!is_generated_site(image, symbol->size)) continue;
     const uint64_t id = id_of_function(image, {symbol->offset, 0, {}});
-    const bool is_last = settled.insert(id).second;
+    if (settled.contains(id)) continue;
+    settled.insert(id);
     const uint64_t hash = content_id(symbol->name);
-    if (!is_last || name_hashes_[id] == hash) continue;
+    if (name_hashes_[id] == hash) continue;
     name_hashes_[id] = hash;
     RowWriter row;
     write_function(row, id, image, {symbol->offset, 1, symbol->name});
@@ -115,9 +111,9 @@ void FleetBatch::begin_segment(const db::Run& run, const db::Tables& tables,
   tables_ = &tables;
   symbols_ = &symbols;
   kind_ = kind_of(run);
-  thread_ids_.assign(tables.threads.size(), {});
-  function_ids_.assign(tables.frames.size(), 0);
-  stack_ids_.assign(tables.nodes.size(), 0);
+  thread_ids_.assign(tables.threads.size(), {kNoIdYet, kNoIdYet});
+  function_ids_.assign(tables.frames.size(), kNoIdYet);
+  stack_ids_.assign(tables.nodes.size(), kNoIdYet);
 }
 
 uint64_t FleetBatch::thread_id(const db::Thread& thread) {
@@ -131,7 +127,7 @@ uint64_t FleetBatch::thread_id(const db::Thread& thread) {
 // An address without a name is a function of its own, so that a report can still name it from a file.
 uint64_t FleetBatch::function_id(uint32_t frame) {
   uint64_t& id = function_ids_[frame];
-  if (id != 0) return id;
+  if (id != kNoIdYet) return id;
   const db::Frame& place = tables_->frames[frame];
   const db::Image& image = tables_->images[place.image];
   const NamedRange* const named = find_range((*symbols_)[place.image], place.offset);
@@ -144,7 +140,7 @@ uint64_t FleetBatch::function_id(uint32_t frame) {
 
 uint64_t FleetBatch::stack_id(uint32_t node) {
   uint64_t& id = stack_ids_[node];
-  if (id != 0) return id;
+  if (id != kNoIdYet) return id;
   std::vector<uint64_t> functions;
   std::vector<uint64_t> offsets;
   for (uint32_t at = node; at != db::kNone; at = tables_->nodes[at].parent) {
@@ -164,7 +160,7 @@ void FleetBatch::add_slice(const db::BlockPlace& place, const db::Period& period
   for (const auto& [key, amount] : slice.counts) {
     const db::Thread& thread = tables_->threads[key.thread];
     auto& [application, named] = thread_ids_[key.thread];
-    if (application == 0) {
+    if (application == kNoIdYet) {
       application = thread_id({.application = thread.application});
       named = thread_id(thread);
     }

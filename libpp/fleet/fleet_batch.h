@@ -14,6 +14,12 @@ struct Origin {
   std::vector<std::string> labels;
 };
 
+// The collector names generated code an address at a time, and may do so after its samples were pushed. So a
+// function of this kind has the id of its address without a name, and its latest row gives the name.
+inline bool is_generated_site(const db::Image& image, uint64_t size) {
+  return image.kind == db::ImageKind::kAnonymous && size <= 1;
+}
+
 // Rows on their way to the fleet. Threads, functions and stacks are known by a hash of their content, and
 // sent only if the server lacks them. After an Error, start again with a new batch.
 class FleetBatch {
@@ -38,7 +44,8 @@ class FleetBatch {
     explicit Dictionary(const char* table) : table_(table) {}
     // `write` adds the row, and is called only if it is new.
     void add(uint64_t id, const auto& write) {
-      if (!seen_.insert(id).second) return;
+      if (seen_.contains(id)) return;
+      seen_.insert(id);
       write(rows_);
       ids_.push_back(id);
       ends_.push_back(rows_.bytes.size());
@@ -74,7 +81,9 @@ class FleetBatch {
   std::map<uint32_t, RowWriter> samples_;        // by month
   RowWriter slices_;
 
-  // Of the segment. An id is 0 until it is needed.
+  static constexpr uint64_t kNoIdYet = 0;  // never a content's id
+
+  // Of the segment. Its ids are worked out when they are first needed.
   const db::Run* run_ = nullptr;
   const db::Tables* tables_ = nullptr;
   const std::vector<std::vector<NamedRange>>* symbols_ = nullptr;

@@ -28,8 +28,10 @@ std::vector<HostShare> list_hosts(const FleetAddress& address, const Specificati
   db::Amount amount;
   for (uint64_t id = 0; rows.next(id, is_wanted, amount.samples, amount.weight);) {
     const auto run = selection.runs.find(id);
-    if (run == selection.runs.end() || run->second.kind == 0) continue;
-    const HostShare fresh{run->second.host, selection.kinds.at(run->second.kind).event.name, {}, {}};
+    if (run == selection.runs.end()) continue;
+    const std::optional<uint64_t> kind = run->second.kind;
+    if (!kind) continue;
+    const HostShare fresh{run->second.host, selection.kinds.at(*kind).event.name, {}, {}};
     HostShare& share = by_host.try_emplace({fresh.event, fresh.host}, fresh).first->second;
     share.whole += amount;
     if (is_wanted != 0) share.selected += amount;

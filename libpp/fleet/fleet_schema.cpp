@@ -36,7 +36,7 @@ constexpr std::array kTables = {
         "UInt64, ends_run UInt8, "
         "statistics Array(UInt64), notes Array(String), counter_names Array(String), counters Array(UInt64)",
         "MergeTree", "ORDER BY (run, first_slice)", "run"},
-    // Last, so that its layout is that of all, also after an interrupted `--init`.
+    // Created last, so that if it exists the others do too, even after an interrupted `--init`.
     Table{"samples",
           "time DateTime, run UInt64, slice UInt64, kind UInt64, application UInt64, thread UInt64, pid "
           "UInt32, tid UInt32, cpu UInt32, function UInt64, stack UInt64, samples UInt64, weight UInt64",

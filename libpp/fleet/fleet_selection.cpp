@@ -47,7 +47,8 @@ FleetSelection::FleetSelection(ClickHouse& server, const Specification& specific
   const std::string of_runs = wanted_runs == kSqlTrue
                                   ? kSqlTrue
                                   : sformat("run GLOBAL IN (SELECT run FROM runs WHERE {})", wanted_runs);
-  // A slice that supersedes one in the period overlaps the period too, though it may not be selected.
+  // Which slices count is worked out among all that overlap the period: a merged slice that replaces a
+  // selected one overlaps it too, even if it is not selected itself.
   const std::string overlaps = is_all_time
                                    ? kSqlTrue
                                    : sformat("end_ns >= {} AND begin_ns <= {}",

@@ -12,7 +12,7 @@ namespace opaline {
 class FleetSelection {
  public:
   struct Run {
-    uint64_t kind = 0;
+    std::optional<uint64_t> kind;  // none if the table `runs` lacks the run
     std::string host;
     uint64_t samples = 0;
     uint64_t missing_slices = 0;

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "libdb/node_table.h"
+#include "libpp/fleet/fleet_batch.h"
 #include "libpp/fleet/fleet_filter.h"
 #include "libpp/fleet/fleet_schema.h"
 #include "libpp/fleet/fleet_selection.h"
@@ -27,12 +28,18 @@ class FleetReader {
     read_intervals();
     read_rows();
     read_threads();
-    request_.needs_stacks ? read_stacks() : read_leaves();
+    if (request_.needs_stacks) {
+      read_stacks();
+    } else {
+      read_leaves();
+    }
     profile_.finish();
     return std::move(profile_);
   }
 
  private:
+  [[nodiscard]] bool has_timeline() const { return step_ != 0; }
+
   void add_events() {
     std::set<std::string> hosts;
     for (const auto& [id, run] : selection_.runs) hosts.insert(run.host);
@@ -42,8 +49,8 @@ class FleetReader {
       events_[kind] = profile_.add_event(run);
     }
     for (const auto& [id, run] : selection_.runs) {
-      if (!events_.contains(run.kind)) continue;
-      ProfileEvent& event = profile_.events[events_[run.kind]];
+      if (!run.kind) continue;
+      ProfileEvent& event = profile_.events[events_[*run.kind]];
       event.samples += run.samples;
       event.statistics += run.statistics;
       for (const std::string& note : run.notes) profile_.add_notice(note);
@@ -56,7 +63,10 @@ class FleetReader {
   }
 
   void read_intervals() {
-    if (step_ == 0) return void(profile_.add_interval(0, {selection_.extent}));
+    if (!has_timeline()) {
+      profile_.add_interval(0, {selection_.extent});
+      return;
+    }
     const std::string step =
         sformat("toInt64(intDiv(intDiv(greatest({}, 0), {}), {})) AS step", kSqlSliceMiddle, kSecond, step_);
     RowReader rows =
@@ -81,13 +91,13 @@ class FleetReader {
     const bool separates = std::ranges::any_of(
         profile_.events, [](const ProfileEvent& event) { return event.run.separate_threads; });
     const bool by_thread = request_.needs_threads || (separates && !request_.merging.tgid);
-    // Numbers mean little across hosts, and would multiply the rows.
+    // Pids and tids are left out where several hosts are selected: they would only multiply the rows.
     const bool by_number = (separates && !request_.merging.tgid) ||
                            (by_thread && selection_.runs.size() == selection_.kinds.size());
     const std::string keys =
         sformat("kind, {}, {}, cpu{}{}", by_thread ? "thread" : "application",
                 request_.needs_stacks ? "stack" : "function", by_number ? ", pid, tid" : "",
-                step_ == 0 ? "" : sformat(", toInt64(intDiv(toUInt32(time), {}))", step_));
+                has_timeline() ? sformat(", toInt64(intDiv(toUInt32(time), {}))", step_) : "");
     RowReader rows = server_.select(sformat(
         "SELECT sum(samples), sum(weight), {0} FROM samples WHERE {1} GROUP BY {0}", keys, condition_));
     Row row;
@@ -96,8 +106,8 @@ class FleetReader {
     for (uint64_t kind = 0, code = 0;
          rows.next(row.amount.samples, row.amount.weight, kind, thread.id, code, row.cpu);) {
       if (by_number) rows.next(thread.pid, thread.tid);
-      if (step_ != 0) rows.next(step);
-      // Pushed since the selection was made.
+      if (has_timeline()) rows.next(step);
+      // Rows of an unknown event or interval were pushed after the selection was made.
       const auto interval = profile_.find_interval(step);
       if (!events_.contains(kind) || !interval) continue;
       profile_.rows.push_back(
@@ -152,7 +162,7 @@ class FleetReader {
         image.segments.push_back({segments[i], segments[i + 1], segments[i + 2]});
       const uint32_t place = profile_.add_image(image);
       starts.at(ids.find(id).value_or(db::kNone)) = {place, function.start};
-      if (image.kind == db::ImageKind::kAnonymous && function.size <= 1) {
+      if (is_generated_site(image, function.size)) {
         generated.push_back(id);
       } else if (!function.name.empty()) {
         profile_.symbols[place].push_back(function);
@@ -189,8 +199,8 @@ class FleetReader {
       std::vector<uint64_t> offsets;
       for (uint64_t id = 0; rows.next(id, stack, offsets);) {
         uint32_t node = db::kNone;
-        for (size_t i = std::min(stack.size(), offsets.size()); i-- > 0;)
-          node = nodes.intern({node, frames.intern({functions.intern(stack[i]), offsets[i]})});
+        for (size_t i = std::min(stack.size(), offsets.size()); i > 0; --i)
+          node = nodes.intern({node, frames.intern({functions.intern(stack[i - 1]), offsets[i - 1]})});
         leaves.at(code_.find(id).value_or(db::kNone)) = node;
       }
     }

@@ -28,7 +28,9 @@ Pusher::Pusher(ClickHouse& server, PushRequest request, Notify notify)
       finder_(request_.binaries.places()) {}
 
 void Pusher::tell_once(const std::string& message) {
-  if (told_.insert(message).second) notify_(message);
+  if (told_.contains(message)) return;
+  told_.insert(message);
+  notify_(message);
 }
 
 void Pusher::add_sources(const std::string& directory, bool is_chosen, std::vector<Source>& sources) {
@@ -40,12 +42,13 @@ void Pusher::add_sources(const std::string& directory, bool is_chosen, std::vect
     outlines = catalog_.scan(directory, db::Catalog::Bytes::kDrop);
   if (!outlines) return;  // reset or saved meanwhile
   db::align_clocks(*outlines);
-  uint64_t run = 0;
+  std::optional<uint64_t> previous_run;
   for (db::Outline& outline : *outlines) {
     if (!outline.run && is_chosen)
       tell_once(outline.path + " is not a readable database, and is left out; opreport says why");
     if (!outline.has_slices || outline.run->stacks == db::StackMode::kArcs) continue;
-    if (std::exchange(run, outline.run->id) != outline.run->id) sources.push_back({{}, is_chosen});
+    if (outline.run->id != previous_run) sources.push_back({{}, is_chosen});
+    previous_run = outline.run->id;
     sources.back().segments.push_back(std::move(outline));
   }
 }

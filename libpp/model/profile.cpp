@@ -46,7 +46,11 @@ void Interval::add(const Interval& other) {
 
 uint32_t Profile::add_interval(int64_t step, const Interval& interval) {
   const uint32_t id = steps_.intern(step);
-  id == intervals.size() ? intervals.push_back(interval) : intervals[id].add(interval);
+  if (id == intervals.size()) {
+    intervals.push_back(interval);
+  } else {
+    intervals[id].add(interval);
+  }
   return id;
 }
 
@@ -81,18 +85,24 @@ void Profile::add_segment(db::Segment segment) {
     (has_arcs ? arcs : rows)
         .push_back({event, thread_ids[key.thread], key.cpu, first_node + key.node, amount});
   }
-  size_t row = rows.size() - (has_arcs ? 0 : segment.total.counts.size());
-  const size_t first_row = row;
-  for (const db::Interval& stored : has_arcs ? std::span<db::Interval>() : segment.intervals) {
+  if (!has_arcs) {
+    place_in_time(segment, std::span(rows).last(segment.total.counts.size()));
+    events[event].samples += segment.total.samples();
+  }
+  events[event].statistics += segment.total.statistics;
+  for (std::string& note : segment.total.notes) add_notice(std::move(note));
+}
+
+void Profile::place_in_time(const db::Segment& segment, std::span<Row> its_rows) {
+  size_t first_row = 0;
+  for (const db::Interval& stored : segment.intervals) {
     Interval interval{stored.period};
     for (size_t i = 0; i < stored.counters.size(); ++i)
       interval.counters[counters.intern(segment.run.counters[i])] = stored.counters[i];
-    for (const uint32_t id = add_interval(stored.step, interval); row < first_row + stored.counts_end; ++row)
-      rows[row].interval = id;
+    const uint32_t id = add_interval(stored.step, interval);
+    for (size_t row = first_row; row < stored.counts_end; ++row) its_rows[row].interval = id;
+    first_row = stored.counts_end;
   }
-  if (!has_arcs) events[event].samples += segment.total.samples();
-  events[event].statistics += segment.total.statistics;
-  for (std::string& note : segment.total.notes) add_notice(std::move(note));
 }
 
 void Profile::add_outcome(const db::RunOutcome& outcome) {
@@ -136,7 +146,7 @@ std::vector<uint32_t> Profile::frames_in_use(bool with_callers) const {
 }
 
 void settle_symbols(std::vector<NamedRange>& symbols) {
-  // Of those at one place, the last one stored holds.
+  // Of several symbols with the same start, only the one that was stored last is kept.
   std::ranges::reverse(symbols);
   std::ranges::stable_sort(symbols, {}, &NamedRange::start);
   const auto is_older = [](const NamedRange& a, const NamedRange& b) { return a.start == b.start; };
@@ -154,7 +164,9 @@ uint64_t SampleSharer::take(const db::Amount& amount) {
                        ? passed_.samples
                        : static_cast<uint64_t>(std::llround(percent(passed_, whole_) / 100 *
                                                             static_cast<double>(whole_.samples)));
-  return due - std::exchange(given_, due);
+  const uint64_t share = due - given_;
+  given_ = due;
+  return share;
 }
 
 void Profile::sort_intervals() {

@@ -72,6 +72,7 @@ class Profile {
   }
 
  private:
+  void place_in_time(const db::Segment& segment, std::span<Row> its_rows);
   void sort_intervals();
 
   HashMap<std::string, uint32_t> image_ids_;

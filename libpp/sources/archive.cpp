@@ -51,8 +51,9 @@ class ArchiveList {
     for (db::Outline& segment : segments) {
       if (!segment.run && !segment.path.ends_with(".opal")) continue;
       const std::string place = place_of(std::string(directory_name(segment.path)), base_name(segment.path));
-      if (segment.error == 0 && places_.insert(place).second)
-        entries_.push_back({real_path(segment.path), place, std::move(segment.bytes)});
+      if (segment.error != 0 || is_taken(place)) continue;
+      places_.insert(place);
+      entries_.push_back({real_path(segment.path), place, std::move(segment.bytes)});
     }
   }
 
@@ -89,9 +90,11 @@ class ArchiveList {
   [[nodiscard]] bool is_taken(const std::string& place) const { return places_.contains(place); }
 
   void add(const std::string& source, const std::string& place) {
-    // A session's paths must not lead out of the archive.
-    if (places_.insert(place).second)
+    if (!is_taken(place)) {
+      places_.insert(place);
+      // A session's paths must not lead out of the archive.
       entries_.push_back({real_path(source), fs::path("/" + place).lexically_normal().string()});
+    }
     sources_.try_emplace(real_path(source), place);
   }
 

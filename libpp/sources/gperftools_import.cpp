@@ -130,7 +130,8 @@ class GperftoolsReader {
     if (std::max(nodes_.size(), frames_.size()) + stack.size() + 2 >= db::kMaxTableEntries)
       throw Error("cannot import " + source_, "it has too many distinct frames in its stacks");
     uint32_t node = db::kNone;
-    for (size_t i = stack.size(); i-- > 1;) {
+    for (size_t end = stack.size(); end > 1; --end) {
+      const size_t i = end - 1;
       // Some releases give the sampled address twice: from the signal, and from unwinding.
       if (i == 1 && stack[1] == stack[0]) continue;
       node = nodes_.intern({node, frames_.intern(frame_at(stack[i] - 1))});

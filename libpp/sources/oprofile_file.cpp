@@ -142,7 +142,9 @@ std::string encode_oprofile_file(const OprofileFile& file) {
   for (uint32_t node = 1; node < used; ++node) {
     const auto [key, count] = file.entries[node - 1];
     const auto folded = static_cast<uint32_t>(key ^ key >> 32);
-    put(key, count, std::exchange(buckets[(folded ^ folded >> 8) & (capacity - 1)], node));
+    uint32_t& first_in_bucket = buckets[(folded ^ folded >> 8) & (capacity - 1)];
+    put(key, count, first_in_bucket);
+    first_in_bucket = node;
   }
   bytes.resize(kNative.size + kDescriptorSize + capacity * kNodeSize);
   for (const uint32_t bucket : buckets) put(bucket);

@@ -39,7 +39,7 @@ class SegmentBuilder {
     const uint32_t image = images_.intern(place.image);
     const uint32_t callee_image = callee ? images_.intern(callee->image) : 0;
     for (const auto& [key, count] : file.content.entries) {
-      // An arc's first half is a return address.
+      // The caller's half of an arc is a return address.
       uint32_t node = nodes_.intern(
           {db::kNone,
            frames_.intern({image, place.base + (callee ? std::max<uint64_t>(key >> 32, 1) - 1 : key)})});

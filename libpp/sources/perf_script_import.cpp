@@ -130,7 +130,8 @@ Heading parse_heading(std::string_view line) {
 // Where the parenthesis that `text` ends with opens. Both symbols and files can hold others.
 size_t last_group(std::string_view text) {
   int depth = 0;
-  for (size_t i = text.ends_with(')') ? text.size() : 0; i-- > 0;) {
+  for (size_t end = text.ends_with(')') ? text.size() : 0; end > 0; --end) {
+    const size_t i = end - 1;
     if (text[i] == ')') ++depth;
     if (text[i] == '(') --depth;
     if (depth == 0) return i;
