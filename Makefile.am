@@ -152,6 +152,7 @@ include tests/unit/libdb/sources.am
 include tests/unit/libevents/sources.am
 include tests/unit/libimage/sources.am
 include tests/unit/libpp/sources.am
+include tests/unit/libutil/sources.am
 tests_unit_tests_LDADD = $(collect_libraries) $(report_libraries) -lpfm $(POPT_LIBS) $(GTEST_LIBS)
 endif
 

@@ -1,7 +1,6 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "libevents/naming/event_spec.h"
 #include "libpp/model/amounts.h"
 #include "libpp/model/calendar.h"
 #include "libpp/views/noise.h"
@@ -45,21 +44,6 @@ TEST_F(Calendar, RefusesWhatIsUnclear) {
        {"10", "01/02/2027", "2027-02-30", "25:00", "soon", "10x", "1/2/27", "2027-01-31 noon"})
     EXPECT_THROW(period(text), Error) << text;
   EXPECT_THROW(period("5m", "10m"), Error);
-}
-
-TEST(EventList, KeepsTermsGroupsAndModifiersTogether) {
-  std::vector<EventSpec> specs;
-  parse_event_list("a:u, {cpu/event=1,edge/k,sched:sched_switch}:pp,net/e*/rx_bytes,B:MASK:0:1,9p:9p_req",
-                   EventUse::kCounting, specs);
-  const auto is = [](const char* name, bool kernel, bool user, uint32_t group, int precision) {
-    return testing::FieldsAre(name, 0, "", kernel, user, precision, group, testing::_);
-  };
-  EXPECT_THAT(specs, testing::ElementsAre(
-                         is("a", false, true, 0, 0), is("cpu/event=1,edge/", true, false, 2, 2),
-                         is("sched:sched_switch", true, true, 2, 2), is("net/e*/rx_bytes", true, true, 0, 0),
-                         is("B:MASK", false, true, 0, 0), is("9p:9p_req", true, true, 0, 0)));
-  for (const char* const bad : {"", ",", "{a", "a}", "{a,{b}}", "{a}:x"})
-    EXPECT_THROW(parse_event_list(bad, EventUse::kCounting, specs), Error) << bad;
 }
 
 // Of 400 comparisons of 12000 samples, how many find the function `slowed` 10% dearer, or any if it is not
