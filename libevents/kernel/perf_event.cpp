@@ -12,7 +12,7 @@
 #include <tuple>
 
 #include "libevents/kernel/machine.h"
-#include "libevents/sampling/ring.h"
+#include "libevents/kernel/ring.h"
 #include "libutil/bytes.h"
 #include "libutil/text.h"
 

@@ -6,7 +6,7 @@
 
 #include "libevents/kernel/perf_event.h"
 #include "libevents/kernel/records.h"
-#include "libevents/sampling/ring.h"
+#include "libevents/kernel/ring.h"
 #include "libutil/interner.h"
 
 namespace opaline {

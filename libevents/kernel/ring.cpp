@@ -1,4 +1,4 @@
-#include "libevents/sampling/ring.h"
+#include "libevents/kernel/ring.h"
 
 #include <sys/mman.h>
 
