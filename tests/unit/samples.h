@@ -78,8 +78,8 @@ struct Reading {
   db::DatabaseReader reader{[this](db::Segment&& segment) {
                               add_meaning(segment.total, meaning);
                               samples += segment.total.samples();
-                              for (const db::Stretch& stretch : segment.stretches)
-                                counted += stretch.counters.empty() ? 0 : stretch.counters[0];
+                              for (const db::Interval& interval : segment.intervals)
+                                counted += interval.counters.empty() ? 0 : interval.counters[0];
                             },
                             [this](const std::string& notice) { notices.push_back(notice); }};
 
