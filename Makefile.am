@@ -33,6 +33,7 @@ include libevents/sampling/sources.am
 lib_libcollect_a_SOURCES =
 include libcollect/sources.am
 include libcollect/counting/sources.am
+include libcollect/images/sources.am
 include libcollect/kernel/sources.am
 include libcollect/processes/sources.am
 include libcollect/runtimes/sources.am

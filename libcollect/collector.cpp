@@ -23,8 +23,8 @@ bool shows_other_users(const Target& target) {
          std::ranges::any_of(descendants_of(target.pids), is_anothers);
 }
 
-// The work is the same at any priority, but rings overflow while thousands of threads have their turns first.
-// It takes privilege, and a priority that the user chose stays.
+// Raises this thread's priority, since rings overflow while it waits behind thousands of other threads.
+// Without the privilege nothing changes, and a priority that the user chose is kept.
 void drain_before_others() {
   constexpr int kHighest = -20;
   const auto thread = static_cast<id_t>(syscall(SYS_gettid));
@@ -36,14 +36,13 @@ void drain_before_others() {
 Collector::Collector(CollectorOptions options, Notify notify)
     : options_(std::move(options)),
       notify_(std::move(notify)),
-      machine_(describe_machine()),
       kernel_(options_.vmlinux),
       sampler_(options_.target, options_.sampling, options_.buffer_size, memory_shares().rings, notify_),
       counters_(open_counters()),
-      pipeline_(pipeline_options(), kernel_),
+      pipeline_(pipeline_options(), lookup_, kernel_),
       store_(options_.session_directory, options_.session_mode, options_.backend),
       writer_(prepared_store(), describe_runs(), kernel_, memory_shares().segment_tables, notify_),
-      in_earlier_runs_(sampler_.plan().events.size()) {}
+      in_earlier_runs_(source_.events.size()) {}
 
 MemoryShares Collector::memory_shares() const {
   MemoryShares shares(options_.max_memory);
@@ -54,25 +53,18 @@ MemoryShares Collector::memory_shares() const {
 }
 
 PipelineOptions Collector::pipeline_options() const {
-  const SamplingPlan& plan = sampler_.plan();
-  PipelineOptions options{
-      .architecture = machine_.architecture,
-      .places = options_.places,
-      .memory = memory_shares(),
-      .separate_cpus = options_.separate_cpus,
-      .has_monotonic_times = plan.level >= KernelLevel::kClockChoice,
-      .deepest_stack = options_.deepest_stack,
-      .longest_chain = parse_number<size_t>(read_setting("/proc/sys/kernel/perf_event_max_stack"))
-                           .value_or(kUsualLongestChain),
-      .only_images = options_.only_images,
-      .cpus = options_.target.cpus,
-      .keeps_idle = options_.sampling.keeps_idle,
-      .is_of_command = options_.target.kind == Target::Kind::kCommand};
-  for (const PlannedEvent& event : plan.events)
-    options.events.push_back(
-        {event.description, plan.stacks, event.attr.freq != 0 ? 0 : event.attr.sample_period});
-  // The command inherits its events from this process.
-  if (options_.target.kind == Target::Kind::kCommand) options.ignored_pid = static_cast<uint32_t>(getpid());
+  const bool is_of_command = options_.target.kind == Target::Kind::kCommand;
+  PipelineOptions options{.source = source_,
+                          .places = options_.places,
+                          .memory = memory_shares(),
+                          .counting = {.separate_cpus = options_.separate_cpus,
+                                       .cpus = options_.target.cpus,
+                                       .only_images = options_.only_images,
+                                       .is_of_command = is_of_command},
+                          .deepest_stack = options_.deepest_stack,
+                          .idle = options_.sampling.keeps_idle ? IdleSamples::kKept : IdleSamples::kDropped};
+  // The command inherits its events from this process, whose own records are not wanted.
+  if (is_of_command) options.ignored_pid = static_cast<uint32_t>(getpid());
   return options;
 }
 
@@ -87,14 +79,14 @@ std::optional<CounterSet> Collector::open_counters() {
 db::SessionStore& Collector::prepared_store() {
   if (shows_other_users(options_.target)) store_.close_to_others();
   if (options_.max_size != 0)
-    store_.limit_size(options_.max_size, sampler_.plan().events.size(), memory_shares().segment_tables);
+    store_.limit_size(options_.max_size, source_.events.size(), memory_shares().segment_tables);
   return store_;
 }
 
 std::vector<db::Run> Collector::describe_runs() const {
   std::vector<db::Run> runs;
-  for (const PlannedEvent& event : sampler_.plan().events) {
-    runs.push_back({0, event.description, machine_, options_.target_description, sampler_.plan().stacks,
+  for (const SourceEvent& event : source_.events) {
+    runs.push_back({0, event.description, source_.machine, options_.target_description, event.stacks,
                     options_.separate_threads});
     runs.back().full_target = options_.full_target;
   }
@@ -117,7 +109,7 @@ void Collector::replay_processes() {
 }
 
 void Collector::prepare() {
-  // In this order, any change that the look at /proc misses comes as a record.
+  // Tracking starts first, so that any change that the reading of /proc misses comes as a record.
   sampler_.start_tracking();
   replay_processes();
   if (options_.target.kind == Target::Kind::kProcesses) follower_.adopt_descendants();
@@ -148,9 +140,7 @@ void Collector::start_sampling() {
   drain();
   const int64_t now = monotonic_now();
   sampler_.start_sampling();
-  const bool measures_waits = std::ranges::any_of(
-      sampler_.plan().events, [](const PlannedEvent& event) { return event.description.is_duration(); });
-  pipeline_.begin_sampling(measures_waits ? target_pids() : std::vector<uint32_t>(), now);
+  pipeline_.begin_sampling(pipeline_.needs_running_pids() ? target_pids() : std::vector<uint32_t>(), now);
   auditor_.begin();
 }
 
@@ -209,7 +199,9 @@ void Collector::add_counters(db::Slice& slice) {
   counters_->read(options_.read_point, values);
   for (const CounterValue& value : values) {
     slice.counters.push_back(value.state == CounterValue::State::kCounted ? value.count : db::kUnknownCount);
-    if (value.age != 0 && !std::exchange(has_noted_age_, true)) slice.notes.push_back(value.describe_age());
+    if (value.age == 0 || has_noted_age_) continue;
+    has_noted_age_ = true;
+    slice.notes.push_back(value.describe_age());
   }
 }
 
@@ -263,8 +255,11 @@ RecordingOutcome Collector::finish(const std::function<void()>& on_stall) {
   pipeline_.end_sampling(now);
   submit(Runs::kEnd, {});
   writer_.end();
-  for (bool has_called = false; !writer_.wait_until_idle(kSecond);) {
-    if (writer_.stalled_for() != 0 && !std::exchange(has_called, true)) on_stall();
+  bool has_called = false;
+  while (!writer_.wait_until_idle(kSecond)) {
+    if (has_called || writer_.stalled_for() == 0) continue;
+    has_called = true;
+    on_stall();
   }
   return writer_.outcome();
 }

@@ -7,6 +7,7 @@
 #include "libcollect/collector_options.h"
 #include "libcollect/kernel/live_kernel.h"
 #include "libcollect/pipeline.h"
+#include "libcollect/processes/live_processes.h"
 #include "libcollect/slice_writer.h"
 
 namespace opaline {
@@ -65,9 +66,10 @@ class Collector {
 
   CollectorOptions options_;
   Notify notify_;
-  db::Machine machine_;
+  LiveProcesses lookup_;
   LiveKernel kernel_;
   Sampler sampler_;
+  SourceDescription source_ = sampler_.describe();
   std::optional<CounterSet> counters_;
   Pipeline pipeline_;
   Follower follower_{sampler_, pipeline_};

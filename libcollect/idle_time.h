@@ -1,6 +1,6 @@
 #pragma once
 
-#include "libcollect/code_image.h"
+#include "libcollect/images/code_image.h"
 
 namespace opaline {
 

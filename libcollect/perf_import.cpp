@@ -6,6 +6,7 @@
 #include "libcollect/kernel/recorded_kernel.h"
 #include "libcollect/namer.h"
 #include "libcollect/pipeline.h"
+#include "libcollect/processes/past_processes.h"
 #include "libdb/session.h"
 #include "libdb/writer.h"
 #include "libevents/kernel/machine.h"
@@ -21,8 +22,8 @@ constexpr size_t kBatchEntries = 6000;
 // Starts at the first record, since in a pipe the header comes as records too.
 class Importer : public RecordSink {
  public:
-  Importer(const PerfImport& import, const PerfHeader& header, db::Storage& storage)
-      : import_(import), header_(header), storage_(storage) {}
+  Importer(const PerfImport& import, const RecordSource& source, db::Storage& storage)
+      : import_(import), source_(source), storage_(storage) {}
 
   void accept(const Record& record) override {
     if (!pipeline_) begin();
@@ -51,27 +52,25 @@ class Importer : public RecordSink {
     age_ = S_ISREG(status.st_mode) ? wall_now() - to_nanoseconds(status.st_mtim) : 0;
     // A killed perf has not said which machine it ran on. Inodes and build-ids then decide alone.
     const db::Machine here = describe_machine();
-    db::Machine machine = header_.machine;
+    SourceDescription source = source_.describe();
+    db::Machine& machine = source.machine;
     const bool is_this_boot = machine.host == here.host && machine.kernel_release == here.kernel_release &&
                               age_ < time_since_boot();
     if (machine.architecture.empty()) machine.architecture = here.architecture;
 
-    PipelineOptions options{.architecture = machine.architecture,
-                            .byte_order = header_.order,
+    PipelineOptions options{.source = source,
                             .places = import_.places,
                             .memory = MemoryShares(kMemory),
-                            .separate_cpus = import_.separate_cpus,
-                            .past = PastRecording{monotonic_now() - age_, is_this_boot}};
-    for (const PerfEvent& event : header_.events) {
-      options.events.push_back({event.describe(), event.stack_mode()});
-      if (event.attr.sample_max_stack != 0) options.longest_chain = event.attr.sample_max_stack;
-      const db::Run run{db::random_id(), event.describe(), machine, "imported from " + import_.name,
-                        event.stack_mode()};
+                            .counting = {.separate_cpus = import_.separate_cpus}};
+    for (const SourceEvent& event : source.events) {
+      const db::Run run{db::random_id(), event.description, machine, "imported from " + import_.name,
+                        event.stacks};
       databases_.push_back(
           std::make_unique<db::DatabaseWriter>(storage_, run, options.memory.segment_tables));
     }
     kernel_.emplace(is_this_boot);
-    pipeline_.emplace(std::move(options), *kernel_);
+    lookup_.emplace(PastProcesses::Recording{monotonic_now() - age_, is_this_boot});
+    pipeline_.emplace(std::move(options), *lookup_, *kernel_);
   }
 
   void flush(bool is_last) {
@@ -100,9 +99,10 @@ class Importer : public RecordSink {
   }
 
   const PerfImport& import_;
-  const PerfHeader& header_;
+  const RecordSource& source_;
   db::Storage& storage_;
   std::optional<RecordedKernel> kernel_;
+  std::optional<PastProcesses> lookup_;
   std::optional<Pipeline> pipeline_;
   std::vector<std::unique_ptr<db::DatabaseWriter>> databases_;
   Compressor compressor_;
@@ -118,8 +118,12 @@ class Importer : public RecordSink {
 
 uint64_t import_perf_data(const PerfImport& import, db::Storage& storage) {
   PerfFile file(import.fd, import.name, import.notify);
-  Importer importer(import, file.header(), storage);
-  file.read_records(importer, import.progress);
+  Importer importer(import, file, storage);
+  while (!file.has_ended()) {
+    file.drain(importer);
+    import.progress(file.bytes_read());
+  }
+  file.finish(importer);
   return importer.finish();
 }
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <span>
 
-#include "libcollect/code_image.h"
+#include "libcollect/images/code_image.h"
 #include "libdb/count_table.h"
 #include "libdb/node_table.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "libcollect/code_image.h"
+#include "libcollect/images/code_image.h"
 
 namespace opaline {
 

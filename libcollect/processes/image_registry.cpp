@@ -3,7 +3,6 @@
 #include <sys/auxv.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "libutil/text.h"
 
@@ -24,20 +23,8 @@ bool is_32_bit_address(uint64_t address) { return address >> 32 == 0; }
 
 }  // namespace
 
-ImageRegistry::ImageRegistry(SearchPlaces places, size_t table_budget, std::optional<PastRecording> past)
-    : finder_(std::move(places)), table_budget_(table_budget), past_(past) {}
-
-std::vector<FileRoute> ImageRegistry::routes_to(uint32_t pid, const Mapping& mapping) const {
-  if (!past_) return routes_through_process(pid, mapping);
-  const MappedFile& file = *mapping.file;
-  if (file.inode == 0 && file.build_id.empty()) return {};
-  std::vector<FileRoute> routes = {{file.path, false}};
-  // perf keeps a copy of each binary that it has seen.
-  if (const char* const home = std::getenv("HOME"); home != nullptr && is_build_id(file.build_id)) {
-    routes.push_back({sformat("{}/.debug/{}/elf", home, build_id_path(file.build_id)), false});
-  }
-  return routes;
-}
+ImageRegistry::ImageRegistry(SearchPlaces places, size_t table_budget, const ProcessLookup& lookup)
+    : finder_(std::move(places)), table_budget_(table_budget), lookup_(lookup) {}
 
 std::shared_ptr<MappedFile> ImageRegistry::file_of(const MapRecord& map) {
   constexpr std::string_view kDeleted = " (deleted)";
@@ -73,11 +60,9 @@ ImagePointer ImageRegistry::open_special(uint32_t pid, const Mapping& mapping) {
   const uint64_t own = getauxval(AT_SYSINFO_EHDR);
   const bool is_same = own != 0 && is_32_bit_address(own) == is_32_bit_address(mapping.start);
   const auto size = static_cast<size_t>(std::min<uint64_t>(mapping.end - mapping.start, 1 << 20));
-  ElfFile::Pointer copy;
-  if (is_same || !past_)
-    copy = ElfFile::from_bytes(read_process_memory(is_same ? 0 : pid, is_same ? own : mapping.start, size),
-                               name);
-  if (copy && past_ && !past_->is_this_boot && copy->identity() != mapping.file->build_id) copy = nullptr;
+  ElfFile::Pointer copy = ElfFile::from_bytes(
+      is_same ? read_process_memory(0, own, size) : lookup_.read_memory(pid, mapping.start, size), name);
+  if (copy && !lookup_.is_this_boot() && copy->identity() != mapping.file->build_id) copy = nullptr;
   return make_image({db::ImageKind::kVdso, name, mapping.file->build_id, {}}, std::move(copy), {});
 }
 
@@ -98,7 +83,7 @@ ImagePointer ImageRegistry::open(uint32_t pid, const Mapping& mapping) {
       is_usable && (file.inode != 0 || !file.build_id.empty()) && fits(*known, {{}, false});
 
   const db::Image description{db::ImageKind::kFile, file.path, file.build_id, {}};
-  for (const FileRoute& route : routes_to(pid, mapping)) {
+  for (const FileRoute& route : lookup_.routes_to(pid, mapping)) {
     UniqueFd fd = open_regular_file(route.path);
     if (!fd) continue;
     if (may_be_known && (known->is_same_inode(fd.get()) || !is_file_of(fd.get(), mapping, route)))
@@ -107,8 +92,7 @@ ImagePointer ImageRegistry::open(uint32_t pid, const Mapping& mapping) {
     if (!binary || !fits(*binary, route)) continue;
     if (is_usable && known->identity() == binary->identity() && known->names_hash() == binary->names_hash())
       return file.image;
-    return file.image =
-               make_image(description, std::move(binary), past_ ? "" : sformat("/proc/{}/root", pid));
+    return file.image = make_image(description, std::move(binary), lookup_.root_of(pid));
   }
   if (may_be_known) return file.image;
   // A twin under --root or --image-path does as well.

@@ -5,26 +5,18 @@
 #include <unordered_map>
 
 #include "libcollect/processes/address_space.h"
-#include "libcollect/processes/proc_files.h"
+#include "libcollect/processes/process_lookup.h"
 #include "libevents/kernel/records.h"
 #include "libimage/debug/finder.h"
 
 namespace opaline {
 
-// A recording that was made earlier, and maybe elsewhere: /proc knows nothing of its processes.
-struct PastRecording {
-  int64_t end = 0;  // by this machine's monotonic clock
-  bool is_this_boot = false;
-};
-
 // Opens the files behind mappings when a sample first needs them, and keeps them while they are in use.
 // Use from the draining thread.
 class ImageRegistry {
  public:
-  // Unwind tables and rules stay within `table_budget` bytes.
-  ImageRegistry(SearchPlaces places, size_t table_budget, std::optional<PastRecording> past);
-
-  [[nodiscard]] std::vector<FileRoute> routes_to(uint32_t pid, const Mapping& mapping) const;
+  // Unwind tables and rules stay within `table_budget` bytes. `lookup` must outlive this.
+  ImageRegistry(SearchPlaces places, size_t table_budget, const ProcessLookup& lookup);
 
   // Null for anonymous memory.
   std::shared_ptr<MappedFile> file_of(const MapRecord& map);
@@ -54,7 +46,7 @@ class ImageRegistry {
 
   ImageFinder finder_;
   size_t table_budget_;
-  std::optional<PastRecording> past_;
+  const ProcessLookup& lookup_;
   uint64_t slice_number_ = 0;
   std::unordered_map<std::string, Entry> files_;
   std::vector<std::weak_ptr<CodeImage>> with_tables_;

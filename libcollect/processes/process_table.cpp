@@ -33,7 +33,7 @@ Task& ProcessTable::place(uint32_t tid, std::shared_ptr<Process> process, std::s
   task.process = std::move(process);
   task.version = ++last_version_;
   task.has_ended = false;
-  task.exit_number = 0;
+  task.exit_number.reset();
   task.was_seen = true;
   if (!common_) common_ = task.describe();
   if (common_->pid != task.process->pid) common_->pid = 0;
@@ -57,9 +57,11 @@ void ProcessTable::move_to_cgroup(Task& task, uint64_t id, std::string path) {
 }
 
 void ProcessTable::on_fork(const Record& record, const ForkRecord& fork) {
-  const Task* const parent_task = find(fork.parent_pid, fork.parent_tid);
+  // A parent in another pid namespace has the number 0, and must not be taken for the idle task.
+  const bool has_parent = is_real_task(fork.parent_pid);
+  const Task* const parent_task = has_parent ? find(fork.parent_pid, fork.parent_tid) : nullptr;
   const std::string name = parent_task == nullptr ? "" : parent_task->name;
-  auto process = find_process(fork.parent_pid);
+  auto process = has_parent ? find_process(fork.parent_pid) : nullptr;
   tasks_.erase(record.tid);  // the number may have been used before
   if (record.pid != fork.parent_pid) {
     processes_.erase(record.pid);
@@ -76,7 +78,7 @@ void ProcessTable::on_name(const Record& record, const NameRecord& name) {
   using Cause = NameRecord::Cause;
   auto process = find_process(record.pid);
   if (name.cause == Cause::kFound && process) {
-    // Its other threads keep pointing at it.
+    // It is emptied in place, since its other threads point at it.
     process->space = {};
     process->application.clear();
     for (auto& [tid, task] : tasks_) {
@@ -93,13 +95,13 @@ void ProcessTable::on_name(const Record& record, const NameRecord& name) {
 }
 
 void ProcessTable::on_exit(Task& task) {
-  // Between two sweeps, any number may end.
+  // Any number of tasks may end between two sweeps, so only the latest are kept.
   constexpr uint64_t kLingering = 1024;
   task.has_ended = true;
   task.exit_number = ++exits_;
   if (exits_ % kLingering != 0) return;
   std::erase_if(tasks_, [&](const auto& entry) {
-    return entry.second.has_exited() && entry.second.exit_number + kLingering <= exits_;
+    return entry.second.has_exited() && *entry.second.exit_number + kLingering <= exits_;
   });
   forget_ended_processes();
 }
@@ -109,11 +111,13 @@ Task* ProcessTable::on_map(const Record& record, Mapping mapping) {
   Task* task = find(record.pid, record.tid);
   if (task == nullptr) task = &add(record.pid, record.tid, {});
   const std::string path = mapping.file ? mapping.file->path : "";
-  if (const int64_t renamed_at = std::exchange(task->process->renamed_at, -1);
-      renamed_at >= 0 && record.time - renamed_at < kLongestExec && path.starts_with('/') &&
+  const std::optional<int64_t> renamed_at = task->process->renamed_at;
+  task->process->renamed_at.reset();
+  // A rename was an exec if a program is mapped right after it.
+  if (renamed_at && record.time - *renamed_at < kLongestExec && path.starts_with('/') &&
       base_name(path).find(".so") == std::string_view::npos) {
     task->process = begin_process(
-        record.pid, {.name = task->process->name, .started = renamed_at, .space = task->process->space});
+        record.pid, {.name = task->process->name, .started = *renamed_at, .space = task->process->space});
   }
   Process& process = *task->process;
   process.space.map(std::move(mapping));

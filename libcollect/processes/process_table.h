@@ -1,12 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "libcollect/processes/address_space.h"
-#include "libcollect/runtimes/jit_code.h"
 #include "libevents/kernel/records.h"
 
 namespace opaline {
@@ -15,23 +16,29 @@ namespace opaline {
 // is exiting.
 inline bool is_real_task(uint32_t id) { return id != 0 && id != db::kNone; }
 
+// What libcollect/runtimes keeps about a process, until that ends or runs another program.
+class RuntimeState {
+ public:
+  virtual ~RuntimeState() = default;
+};
+
 struct Process {
   uint32_t pid = 0;
   std::string name;
   std::string application;  // empty for a kernel thread, and during an exec
   int64_t started = 0;
   AddressSpace space;
-  std::shared_ptr<JitCode> jit;
-  int64_t renamed_at = -1;  // where a rename may have been an exec
+  std::shared_ptr<RuntimeState> runtime;
+  std::optional<int64_t> renamed_at;  // on an old kernel, where a rename may have been an exec
 };
 
 struct Task {
   uint32_t tid = 0;
   std::shared_ptr<Process> process;
   std::string name;
-  uint64_t version = 0;      // changes with anything that `describe` gives
-  bool has_ended = false;    // or may have
-  uint64_t exit_number = 0;  // 0 until a record tells of its exit
+  uint64_t version = 0;                 // changes with anything that `describe` gives
+  bool has_ended = false;               // also if the record of its exit may have been lost
+  std::optional<uint64_t> exit_number;  // its place among all exits, once a record tells of it
   int64_t exit_time = 0;
   std::optional<uint64_t> cgroup_id;  // nullopt until its first sample
   std::string cgroup;
@@ -40,12 +47,12 @@ struct Task {
   // How much of an event's count the profile has, by samples or as [unsampled].
   struct Coverage {
     uint32_t event = 0;
-    uint32_t cpu = 0;  // none for what was charged before any tally said where it was counted
+    uint32_t cpu = 0;  // db::kNone for what was charged before a tally named the CPU
     uint64_t amount = 0;
   };
   std::vector<Coverage> coverage;
 
-  [[nodiscard]] bool has_exited() const { return exit_number != 0; }
+  [[nodiscard]] bool has_exited() const { return exit_number.has_value(); }
 
   // The reference lasts until the next call.
   uint64_t& covered_on(uint32_t event, uint32_t cpu) {
@@ -91,8 +98,9 @@ class ProcessTable {
   [[nodiscard]] std::vector<uint32_t> live_pids() const;
   // What all tasks so far have in common. Numbers that differ are 0, and names that differ are `stand_in`.
   [[nodiscard]] db::Thread everyone(std::string_view stand_in) const;
-  // After records were lost: what does not show itself again may have ended unseen.
+  // After records were lost, any task may have ended. The next sweeps keep only those that are seen again.
   void doubt_all();
+  // Forgets the ended tasks that have not been seen since the last sweep.
   void sweep();
 
  private:

@@ -8,6 +8,7 @@
 namespace opaline {
 namespace {
 
+constexpr uint64_t kNamelessSite = 0;
 constexpr size_t kEntrySize = 96;
 
 size_t memory_of(const JitFunction& function) { return kEntrySize + function.name.size(); }
@@ -22,48 +23,61 @@ JitCode::JitCode(uint32_t pid, std::optional<PerfMapFile> map, size_t memory_lim
       map_(std::move(map)),
       memory_limit_(memory_limit) {}
 
-void JitCode::read_files(uint64_t round) {
-  // Most runtimes write no file, and one look for each slice will do until there is one.
-  const bool is_silent = this_read_ != 0 && !dump_ && !(map_ && map_->was_found());
-  if ((std::exchange(round_, round) == round || is_silent) && round != 0) return;
-  previous_read_ = std::exchange(this_read_, monotonic_now());
+void JitCode::read_files() {
+  read_in_round_.reset();
+  read_new_functions();
+}
+
+void JitCode::read_files_once_in(uint64_t round) {
+  if (read_in_round_ == round) return;
+  read_in_round_ = round;
+  // Most runtimes write no file. Until there is one, the look at the end of each slice is enough.
+  const bool has_file = dump_ || (map_ && map_->was_found());
+  if (has_file || this_read_ == kUndated) read_new_functions();
+}
+
+void JitCode::read_new_functions() {
+  previous_read_ = this_read_;
+  this_read_ = monotonic_now();
+  const auto visit = [this](JitFunction function) { add(std::move(function)); };
   if (dump_) {
-    dump_->read_new([this](JitFunction function, uint64_t origin) { add(std::move(function), origin); });
+    dump_->read_new(visit);
   } else if (map_) {
-    map_->read_new([this](JitFunction function) { add(std::move(function)); });
+    map_->read_new(visit);
   }
 }
 
 const JitFunction* JitCode::function_in(uint64_t start, uint64_t end) const {
-  auto after = functions_.lower_bound(end);
+  const auto after = functions_.lower_bound(end);
   if (after == functions_.begin()) return nullptr;
-  const JitFunction& function = (--after)->second;
+  const JitFunction& function = std::prev(after)->second;
   return function.start + function.size > start ? &function : nullptr;
 }
 
-void JitCode::add(JitFunction function, uint64_t origin) {
+void JitCode::add(JitFunction function) {
   if (function.size == 0 || function.start + function.size < function.start) return;
-  if (function.time == 0) {
+  if (function.time == kUndated) {
     const JitFunction* const old = function_in(function.start, function.start + function.size);
     if (old != nullptr && old->start == function.start && old->size == function.size &&
         old->name == function.name)
       return;
-    if (old == nullptr && origin == 0) return apply(std::move(function));
+    if (old == nullptr && !function.moved_from) return apply(std::move(function));
     // All that is known is that it replaced the old code at some time between two reads.
     apply({function.start, function.size, previous_read_, {}});
     function.time = this_read_;
   }
   if (memory_ > memory_limit_) return apply({function.start, function.size, function.time, {}});
   memory_ += memory_of(function);
-  waiting_.emplace_back(std::move(function), origin);
+  waiting_.push_back(std::move(function));
 }
 
 void JitCode::apply_until(int64_t time) {
-  for (; !waiting_.empty() && waiting_.front().first.time <= time; waiting_.pop_front()) {
-    auto& [function, origin] = waiting_.front();
+  while (!waiting_.empty() && waiting_.front().time <= time) {
+    JitFunction function = std::move(waiting_.front());
+    waiting_.pop_front();
     memory_ -= memory_of(function);
-    if (const auto moved = functions_.find(origin); moved != functions_.end())
-      function.name = moved->second.name;
+    const auto original = function.moved_from ? functions_.find(*function.moved_from) : functions_.end();
+    if (original != functions_.end()) function.name = original->second.name;
     apply(std::move(function));
   }
 }
@@ -91,24 +105,25 @@ uint64_t JitCode::site_at(uint64_t address, int64_t time) {
   apply_until(time);
   if (address >= db::kNextCodeVersion ||
       (sites_.size() * kEntrySize > memory_limit_ && !sites_.contains(address)))
-    return 0;
+    return kNamelessSite;
   const auto [entry, is_new] = sites_.try_emplace(address);
   Site& site = entry->second;
   if (!site.is_open) {
-    if (site.offset + db::kNextCodeVersion < site.offset) return 0;
+    if (site.offset + db::kNextCodeVersion < site.offset) return kNamelessSite;
     site = {.offset = is_new ? first_version_ + address : site.offset + db::kNextCodeVersion,
             .first_sample = time,
             .is_open = true};
   }
   site.last_sample = time;
-  if (std::exchange(site.listed_in, slice_) != slice_) {
+  if (site.listed_in != slice_) {
+    site.listed_in = slice_;
     const JitFunction* const function = function_in(address, address + 1);
     if (function != nullptr && !function->name.empty()) names_[site.offset] = function->name;
   }
   return site.offset;
 }
 
-// Over weeks a runtime uses ever new addresses. Sites that still wait for a name stay.
+// Over weeks a runtime keeps using new addresses, so old sites must go. Those that have no name yet stay.
 void JitCode::forget_idle_sites() {
   constexpr uint32_t kIdleSlices = 3;
   std::erase_if(sites_, [&](const auto& entry) {
@@ -125,7 +140,8 @@ void JitCode::forget_idle_sites() {
 std::vector<NamedRange> JitCode::take_names(int64_t now) {
   apply_until(now);
   std::vector<NamedRange> names;
-  for (auto& [offset, name] : std::exchange(names_, {})) names.push_back({offset, 1, std::move(name)});
+  for (auto& [offset, name] : names_) names.push_back({offset, 1, std::move(name)});
+  names_.clear();
   if (sites_.size() * kEntrySize > memory_limit_ / 8 * 7) forget_idle_sites();
   ++slice_;
   return names;

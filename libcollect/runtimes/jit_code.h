@@ -4,7 +4,8 @@
 #include <map>
 #include <optional>
 
-#include "libcollect/code_image.h"
+#include "libcollect/images/code_image.h"
+#include "libcollect/processes/process_table.h"
 #include "libcollect/runtimes/jit_files.h"
 
 namespace opaline {
@@ -14,7 +15,7 @@ namespace opaline {
 // An address can hold several functions in turn, and their descriptions can arrive long after the samples.
 // So a frame's offset is a site: an address, with a number above it that changes when the function does.
 // Each site is named on its own, and a late description can name it, rename it or withdraw its name.
-class JitCode {
+class JitCode : public RuntimeState {
  public:
   // The functions and sites take about `memory_limit` bytes at most.
   JitCode(uint32_t pid, std::optional<PerfMapFile> map, size_t memory_limit);
@@ -22,14 +23,16 @@ class JitCode {
   [[nodiscard]] CodeImage& image() const { return *image_; }
   void use_dump(UniqueFd fd) {
     if (!dump_) dump_.emplace(std::move(fd));
-    round_ = 0;
+    read_in_round_.reset();
   }
 
-  // Reads what the process has written since. Does nothing if `round` is that of the last call, and not 0.
-  void read_files(uint64_t round);
-  void add(JitFunction function, uint64_t origin = 0);
+  // Reads what the process has written since the last time.
+  void read_files();
+  // Likewise, unless it has been done in this round, or the process seems to write no file.
+  void read_files_once_in(uint64_t round);
+  void add(JitFunction function);
 
-  // Times must not go back.
+  // Times must not go back. Where no more sites can be told apart, it gives one that never has a name.
   uint64_t site_at(uint64_t address, int64_t time);
 
   // The names of the sites that were used or changed since the last call, given all known up to `now`.
@@ -40,10 +43,11 @@ class JitCode {
     uint64_t offset = 0;
     int64_t first_sample = 0;
     int64_t last_sample = 0;
-    bool is_open = false;
+    bool is_open = false;    // whether new samples at its address still belong to it
     uint32_t listed_in = 0;  // the last slice whose `names_` had it
   };
 
+  void read_new_functions();
   void apply_until(int64_t time);
   void apply(JitFunction function);
   void forget_idle_sites();
@@ -54,15 +58,15 @@ class JitCode {
   std::optional<JitDumpFile> dump_;
   size_t memory_limit_;
   size_t memory_ = 0;
-  uint64_t round_ = 0;
+  std::optional<uint64_t> read_in_round_;
   uint32_t slice_ = 1;
   uint64_t first_version_ = 0;  // of a new site: above those of all that were forgotten
-  int64_t previous_read_ = 0;
-  int64_t this_read_ = 0;
-  std::deque<std::pair<JitFunction, uint64_t>> waiting_;  // for their time, each with its origin
-  std::map<uint64_t, JitFunction> functions_;             // disjoint, by start
-  std::map<uint64_t, Site> sites_;                        // the latest at each address
-  std::map<uint64_t, std::string> names_;                 // by offset
+  int64_t previous_read_ = kUndated;
+  int64_t this_read_ = kUndated;
+  std::deque<JitFunction> waiting_;            // until the samples reach their time
+  std::map<uint64_t, JitFunction> functions_;  // disjoint, by start
+  std::map<uint64_t, Site> sites_;             // the latest at each address
+  std::map<uint64_t, std::string> names_;      // by offset
 };
 
 }  // namespace opaline

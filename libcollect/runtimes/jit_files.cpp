@@ -3,32 +3,14 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "libcollect/processes/proc_files.h"
-#include "libevents/kernel/machine.h"
 #include "libutil/bytes.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
 
 namespace opaline {
 
-PerfMapFile::PerfMapFile(uint32_t pid, int64_t earliest, int64_t latest)
-    : path_(sformat("/tmp/perf-{}.map", pid)), owner_(geteuid()), earliest_(earliest), latest_(latest) {}
-
-PerfMapFile PerfMapFile::of_process(uint32_t pid, int64_t started) {
-  PerfMapFile file(pid, process_start_time(pid).value_or(started), INT64_MAX);
-  const auto last_number = [&](std::string_view key) {
-    const std::string field = read_field(sformat("/proc/{}/status", pid), key);
-    return parse_number<uint32_t>(std::string_view(field).substr(field.find_last_of(" \t") + 1));
-  };
-  file.owner_ = last_number("Uid").value_or(file.owner_);
-  file.directory_ =
-      UniqueFd(open(sformat("/proc/{}/root/tmp", pid).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
-  // In a container the process knows itself by another number.
-  if (file.directory_)
-    file.path_ =
-        sformat("/proc/self/fd/{}/perf-{}.map", file.directory_.get(), last_number("NSpid").value_or(pid));
-  return file;
-}
+PerfMapFile::PerfMapFile(TemporaryFiles place)
+    : place_(std::move(place)), path_(sformat("{}/perf-{}.map", place_.directory, place_.pid)) {}
 
 void PerfMapFile::read_new(const JitVisit& visit) {
   constexpr int64_t kClockGrain = 20 * kMillisecond;
@@ -37,13 +19,17 @@ void PerfMapFile::read_new(const JitVisit& visit) {
   if (!fd || fstat(fd.get(), &status) != 0) return;
   const auto size = static_cast<uint64_t>(status.st_size);
   // Anyone can put a file there, and an earlier process with this number may have left one.
-  if ((status.st_uid != owner_ && status.st_uid != 0) || status.st_nlink != 1 || size > kLargestPerfMap ||
-      to_nanoseconds(status.st_ctim) + kClockGrain < earliest_ || to_nanoseconds(status.st_ctim) > latest_) {
-    return;
-  }
-  if (std::exchange(inode_, status.st_ino) != status.st_ino || size < size_) position_ = size_ = 0;
-  if (std::exchange(size_, size) == size || lseek(fd.get(), static_cast<off_t>(position_), SEEK_SET) < 0)
-    return;
+  const bool is_owners = (status.st_uid == place_.owner || status.st_uid == 0) && status.st_nlink == 1;
+  const int64_t changed = to_nanoseconds(status.st_ctim);
+  const bool is_of_its_time = changed + kClockGrain >= place_.earliest && changed <= place_.latest;
+  if (!is_owners || !is_of_its_time || size > kLargestPerfMap) return;
+
+  const bool is_rewritten = inode_ != status.st_ino || size < size_;
+  inode_ = status.st_ino;
+  if (is_rewritten) position_ = size_ = 0;
+  if (size == size_) return;
+  size_ = size;
+  if (lseek(fd.get(), static_cast<off_t>(position_), SEEK_SET) < 0) return;
   uint64_t left = size - std::min(size, position_);
   position_ += for_each_line(fd.get(), [&](std::string_view line) {
     left -= std::min<uint64_t>(left, line.size() + 1);
@@ -51,7 +37,7 @@ void PerfMapFile::read_new(const JitVisit& visit) {
     const auto length = parse_number<uint64_t>(take_word(line), 16);
     const std::string_view name = trim(line);
     if (start && length && !name.empty())
-      visit({*start, *length, 0, std::string(name.substr(0, kLongestJitName))});
+      visit({*start, *length, kUndated, std::string(name.substr(0, kLongestJitName))});
     return left > 0;
   });
 }
@@ -69,7 +55,7 @@ bool JitDumpFile::read_header() {
   return true;
 }
 
-void JitDumpFile::read_new(const std::function<void(JitFunction, uint64_t origin)>& visit) {
+void JitDumpFile::read_new(const JitVisit& visit) {
   constexpr uint32_t kLoad = 0;
   constexpr uint32_t kMove = 1;
   constexpr size_t kRecordHeader = 16;
@@ -87,11 +73,11 @@ void JitDumpFile::read_new(const std::function<void(JitFunction, uint64_t origin
     position_ += size;
     record = ByteCursor(record.rest().substr(0, size - kRecordHeader));
     record.take(16);  // process, thread and virtual address
-    const uint64_t origin = kind == kMove ? record.u64() : 0;
-    JitFunction function{record.u64(), record.u64(), has_monotonic_times_ ? time : 0, {}};
+    const auto moved_from = kind == kMove ? std::optional(record.u64()) : std::nullopt;
+    JitFunction function{record.u64(), record.u64(), has_monotonic_times_ ? time : kUndated, {}, moved_from};
     record.u64();  // index
     if (kind == kLoad) function.name = record.c_string();
-    if ((kind == kLoad || kind == kMove) && !record.overran()) visit(std::move(function), origin);
+    if ((kind == kLoad || kind == kMove) && !record.overran()) visit(std::move(function));
   }
 }
 

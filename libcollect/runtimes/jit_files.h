@@ -1,20 +1,24 @@
 // The files in which JIT compilers describe their code. Another user may have written them.
 #pragma once
 
-#include <sys/types.h>
-
 #include <functional>
+#include <optional>
 #include <string>
 
+#include "libcollect/processes/process_lookup.h"
 #include "libutil/file.h"
 
 namespace opaline {
 
+// The time of a function whose file does not say when it was generated.
+inline constexpr int64_t kUndated = 0;
+
 struct JitFunction {
   uint64_t start = 0;
   uint64_t size = 0;
-  int64_t time = 0;  // from when on it was there; 0 if the file does not say
+  int64_t time = kUndated;  // from when on it was there
   std::string name;
+  std::optional<uint64_t> moved_from{};  // then it has the name of the function that started there
 
   bool operator==(const JitFunction&) const = default;
 };
@@ -27,22 +31,17 @@ inline constexpr size_t kLongestJitName = 4096;
 // /tmp/perf-PID.map, with a line "START SIZE name" for each function.
 class PerfMapFile {
  public:
-  // This user's or root's file in this /tmp, if it was last written between two times on the wall clock.
-  PerfMapFile(uint32_t pid, int64_t earliest, int64_t latest);
-  // The file as a running process sees it. `started` is for if it has already gone.
-  static PerfMapFile of_process(uint32_t pid, int64_t started);
+  // Only the owner's or root's file is read.
+  explicit PerfMapFile(TemporaryFiles place);
 
   // Passes on the lines that are new since the last call. Bad lines are skipped.
   void read_new(const JitVisit& visit);
-  [[nodiscard]] bool was_found() const { return inode_ != 0; }
+  [[nodiscard]] bool was_found() const { return inode_.has_value(); }
 
  private:
-  UniqueFd directory_;  // the process's own /tmp
+  TemporaryFiles place_;
   std::string path_;
-  uid_t owner_;
-  int64_t earliest_;
-  int64_t latest_;
-  uint64_t inode_ = 0;
+  std::optional<uint64_t> inode_;
   uint64_t size_ = 0;
   uint64_t position_ = 0;
 };
@@ -52,9 +51,8 @@ class JitDumpFile {
  public:
   explicit JitDumpFile(UniqueFd fd) : fd_(std::move(fd)) {}
 
-  // Passes on the whole records that are new since the last call. A moved function has no name, and the
-  // address that it came from as its `origin`.
-  void read_new(const std::function<void(JitFunction, uint64_t origin)>& visit);
+  // Passes on the whole records that are new since the last call.
+  void read_new(const JitVisit& visit);
 
  private:
   bool read_header();

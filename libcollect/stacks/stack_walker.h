@@ -7,10 +7,10 @@
 #include "libcollect/kernel/kernel_code.h"
 #include "libcollect/processes/image_registry.h"
 #include "libcollect/processes/process_table.h"
+#include "libcollect/runtimes/jit_code.h"
+#include "libevents/kernel/record_source.h"
 
 namespace opaline {
-
-inline constexpr size_t kUsualLongestChain = 127;  // the default of kernel.perf_event_max_stack
 
 struct StackLimits {
   size_t deepest = 0;        // frames that are kept

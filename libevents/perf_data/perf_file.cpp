@@ -47,9 +47,7 @@ PerfFile::PerfFile(int fd, std::string name, Notify notify)
       name_(std::move(name)),
       notify_(std::move(notify)),
       unpacker_(ZSTD_createDCtx(), ZSTD_freeDCtx) {
-  while (input_.rest.size() < kFileHeaderSize &&
-         input_.refill([this](std::span<char> room) { return read_more(room); }) != 0) {
-  }
+  for (bool has_more = true; has_more && input_.rest.size() < kFileHeaderSize;) has_more = read_more();
   if (input_.rest.starts_with("2ELIFREP")) {
     header_.order = std::endian::big;
   } else if (!input_.rest.starts_with("PERFILE2")) {
@@ -92,7 +90,8 @@ void PerfFile::read_file_header(ByteCursor header) {
   for (ByteCursor cursor(entries, header_.order); !cursor.rest().empty();) {
     const std::string_view attr = cursor.take(entry_size - 16);
     const std::string ids = read_section(cursor);
-    if ((id_bytes += ids.size()) > kLargestSection || !header_.add_event(attr, ids)) {
+    id_bytes += ids.size();
+    if (id_bytes > kLargestSection || !header_.add_event(attr, ids)) {
       throw malformed(sformat("an event is malformed, or there are more than {}", kMostPerfEvents), 16);
     }
   }
@@ -108,7 +107,7 @@ void PerfFile::read_file_header(ByteCursor header) {
         "{} has no end: perf was killed, or the file was cut; importing the records that are there", name_));
   } else {
     data_end_ = position_ + data_size;
-    read_features(header, data_end_);
+    read_features(header, *data_end_);
   }
   input_ = {};
   lseek(fd_, static_cast<off_t>(position_), SEEK_SET);
@@ -116,7 +115,8 @@ void PerfFile::read_file_header(ByteCursor header) {
 
 void PerfFile::read_features(ByteCursor flags, uint64_t table) {
   uint64_t features = flags.u64();
-  // A 32-bit big-endian machine wrote two words, and every perf names the host.
+  // A 32-bit big-endian machine writes the two halves in the other order. That shows in the bit for the
+  // host's name, which perf always sets.
   if (header_.order == std::endian::big && (features >> kHostFeature & 1) == 0)
     features = std::rotl(features, 32);
   if ((features >> kDirectoryFeature & 1) != 0) {
@@ -134,35 +134,42 @@ void PerfFile::read_features(ByteCursor flags, uint64_t table) {
   }
 }
 
-size_t PerfFile::read_more(std::span<char> room) {
-  const ssize_t got =
-      read(fd_, room.data(), static_cast<size_t>(std::min<uint64_t>(room.size(), data_end_ - position_)));
-  if (got < 0) throw file_error("cannot read " + name_, errno);
-  position_ += static_cast<uint64_t>(got);
-  return static_cast<size_t>(got);
+bool PerfFile::read_more() {
+  const size_t added = input_.refill([this](std::span<char> room) {
+    const uint64_t wanted = data_end_ ? std::min<uint64_t>(room.size(), *data_end_ - position_) : room.size();
+    const ssize_t got = read(fd_, room.data(), static_cast<size_t>(wanted));
+    if (got < 0) throw file_error("cannot read " + name_, errno);
+    return static_cast<size_t>(got);
+  });
+  position_ += added;
+  return added != 0;
 }
 
 std::string_view PerfFile::take_record(Window& window) const {
   if (window.rest.size() < 8) return {};
   const auto size = load<uint16_t>(&window.rest[6], header_.order);
   if (size < 8) throw malformed(sformat("a record claims to have {}", counted(size, "byte")), record_place_);
-  return size > window.rest.size() ? std::string_view()
-                                   : std::exchange(window.rest, window.rest.substr(size)).substr(0, size);
+  if (size > window.rest.size()) return {};
+  const std::string_view record = window.rest.substr(0, size);
+  window.rest.remove_prefix(size);
+  return record;
 }
 
-void PerfFile::handle(const Window& window, std::string_view record, PerfRecordOrder& order) {
+void PerfFile::handle(const Window& window, std::string_view record, RecordSink& sink) {
   const auto type = load<uint32_t>(record.data(), header_.order);
   ByteCursor body(record.substr(8), header_.order);
-  if (type == kEndOfRound) order.end_round();
+  if (type == kEndOfRound) order_.end_round(sink);
   if (type == kTracingData) bytes_to_skip_ = body.u32();
   if (type == kAuxTrace) bytes_to_skip_ = body.u64();
-  if (type < kFirstOwn ? !order.add({window.buffer, record}) : !header_.add_record(type, record)) {
+  const bool is_valid =
+      type < kFirstOwn ? order_.add({window.buffer, record}, sink) : header_.add_record(type, record);
+  if (!is_valid) {
     throw malformed(sformat("a record of type {} is malformed, or of no known event", type), record_place_);
   }
 }
 
 // All compressed records together are one zstd stream, and a record can span two of them.
-void PerfFile::unpack(std::string_view packed, PerfRecordOrder& order) {
+void PerfFile::unpack(std::string_view packed, RecordSink& sink) {
   ZSTD_inBuffer input{packed.data(), packed.size(), 0};
   for (bool is_full = true; is_full || input.pos < input.size;) {
     unpacked_.refill([&](std::span<char> room) {
@@ -174,37 +181,45 @@ void PerfFile::unpack(std::string_view packed, PerfRecordOrder& order) {
       is_full = output.pos == output.size;
       return output.pos;
     });
-    for (std::string_view record; !(record = take_record(unpacked_)).empty();)
-      handle(unpacked_, record, order);
+    for (auto record = take_record(unpacked_); !record.empty(); record = take_record(unpacked_))
+      handle(unpacked_, record, sink);
   }
 }
 
-void PerfFile::read_records(RecordSink& sink, const std::function<void(uint64_t)>& progress) {
-  PerfRecordOrder order(header_, sink);
+SourceDescription PerfFile::describe() const {
+  SourceDescription source{.machine = header_.machine, .byte_order = header_.order};
+  for (const PerfEvent& event : header_.events) {
+    source.events.push_back({event.describe(), event.stack_mode()});
+    if (event.attr.sample_max_stack != 0) source.longest_chain = event.attr.sample_max_stack;
+  }
+  return source;
+}
+
+void PerfFile::drain(RecordSink& sink) {
   for (;;) {
     const auto skipped = static_cast<size_t>(std::min<uint64_t>(bytes_to_skip_, input_.rest.size()));
     input_.rest.remove_prefix(skipped);
     bytes_to_skip_ -= skipped;
     record_place_ = position_ - input_.rest.size();
     const std::string_view record = take_record(input_);
-    if (record.empty()) {
-      progress(position_);
-      if (input_.refill([this](std::span<char> room) { return read_more(room); }) == 0) break;
-      continue;
-    }
+    if (record.empty()) break;
     const auto type = load<uint32_t>(record.data(), header_.order);
     ByteCursor body(record.substr(8), header_.order);
     if (type == kCompressed || type == kCompressedAligned) {
-      unpack(type == kCompressed ? body.rest() : body.take(body.u64()), order);
+      unpack(type == kCompressed ? body.rest() : body.take(body.u64()), sink);
     } else {
-      handle(input_, record, order);
+      handle(input_, record, sink);
     }
   }
-  if (!input_.rest.empty() && data_end_ != UINT64_MAX)
+  has_ended_ = !read_more();
+}
+
+void PerfFile::finish(RecordSink& sink) {
+  if (!input_.rest.empty() && data_end_)
     throw malformed("a record runs past the end of the data", record_place_);
   if (!input_.rest.empty())
     notify_(sformat("the last record of {} is cut short, at byte {}, and left out", name_, record_place_));
-  order.finish();
+  order_.finish(sink);
 }
 
 }  // namespace opaline

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "libevents/kernel/record_source.h"
 #include "libevents/perf_data/perf_order.h"
 #include "libutil/error.h"
 #include "libutil/program.h"
@@ -14,16 +15,19 @@ namespace opaline {
 
 // Reads perf.data in its file or pipe form, of either byte order. The bytes are untrusted: anything
 // malformed throws an Error that names the file and the place.
-class PerfFile {
+class PerfFile : public RecordSource {
  public:
   // `fd` stays the caller's. It must be seekable unless it holds the pipe form.
   PerfFile(int fd, std::string name, Notify notify);
 
-  // In the pipe form it fills up while records are read, before the first sample.
-  [[nodiscard]] const PerfHeader& header() const { return header_; }
+  // A killed perf has not said which machine it ran on.
+  [[nodiscard]] SourceDescription describe() const override;
+  // Each call reads one buffer of the file.
+  void drain(RecordSink& sink) override;
+  [[nodiscard]] bool has_ended() const override { return has_ended_; }
+  void finish(RecordSink& sink) override;
 
-  // Passes on all the records in the order of time. `progress` is told the bytes read, now and then.
-  void read_records(RecordSink& sink, const std::function<void(uint64_t)>& progress);
+  [[nodiscard]] uint64_t bytes_read() const { return position_; }
 
  private:
   // Bytes that are cut into records. Each refill makes a new buffer, since queued records share the old one.
@@ -39,18 +43,21 @@ class PerfFile {
   std::string read_section(ByteCursor& place) const;
   void read_file_header(ByteCursor header);
   void read_features(ByteCursor flags, uint64_t table);
-  size_t read_more(std::span<char> room);
+  // Returns false at the end of the data.
+  bool read_more();
   // Empty if the window holds no whole record.
   std::string_view take_record(Window& window) const;
-  void handle(const Window& window, std::string_view record, PerfRecordOrder& order);
-  void unpack(std::string_view packed, PerfRecordOrder& order);
+  void handle(const Window& window, std::string_view record, RecordSink& sink);
+  void unpack(std::string_view packed, RecordSink& sink);
 
   int fd_;
   std::string name_;
   Notify notify_;
-  PerfHeader header_;
-  uint64_t position_ = 0;  // of the next read
-  uint64_t data_end_ = UINT64_MAX;
+  PerfHeader header_;  // in the pipe form it comes as records, before the first sample
+  PerfRecordOrder order_{header_};
+  bool has_ended_ = false;
+  uint64_t position_ = 0;             // of the next read
+  std::optional<uint64_t> data_end_;  // nullopt in a pipe, and if perf was killed
   uint64_t record_place_ = 0;
   uint64_t bytes_to_skip_ = 0;  // trace data that follows a record
   Window input_;

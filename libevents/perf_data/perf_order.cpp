@@ -5,7 +5,7 @@
 namespace opaline {
 namespace {
 
-// Older files have no rounds.
+// Older files have no rounds, so the older half of the queue is passed on at this size.
 constexpr size_t kMostQueuedBytes = 24 << 20;
 constexpr size_t kMostDeferredPerThread = 4096;
 
@@ -22,7 +22,7 @@ void PerfRecordOrder::decode(const StoredRecord& stored, Record& record) {
   decoders_[stored.event].decode(stored.bytes, record);
 }
 
-bool PerfRecordOrder::add(StoredRecord record) {
+bool PerfRecordOrder::add(StoredRecord record, RecordSink& sink) {
   const auto event = header_.event_of(record.bytes);
   if (!event) return false;
   record.event = *event;
@@ -32,7 +32,7 @@ bool PerfRecordOrder::add(StoredRecord record) {
     return load<uint32_t>(record.bytes.data(), header_.order) != PERF_RECORD_SAMPLE;
   // What perf made up from /proc has no time.
   if (decoded.time <= 0) {
-    deliver(record);
+    deliver(record, sink);
     return true;
   }
   record.time = decoded.time;
@@ -42,29 +42,32 @@ bool PerfRecordOrder::add(StoredRecord record) {
   queue_.push_back(std::move(record));
   if (queued_bytes_ > kMostQueuedBytes) {
     std::ranges::stable_sort(queue_, {}, &StoredRecord::time);
-    deliver_until(queue_[queue_.size() / 2].time);
+    deliver_until(queue_[queue_.size() / 2].time, sink);
   }
   return true;
 }
 
-void PerfRecordOrder::end_round() { deliver_until(std::exchange(latest_of_last_round_, latest_)); }
-
-void PerfRecordOrder::finish() {
-  deliver_until(INT64_MAX);
-  while (!deferred_.empty()) release_deferred(deferred_.begin()->first, {});
+void PerfRecordOrder::end_round(RecordSink& sink) {
+  deliver_until(latest_of_last_round_, sink);
+  latest_of_last_round_ = latest_;
 }
 
-void PerfRecordOrder::deliver_until(int64_t time) {
+void PerfRecordOrder::finish(RecordSink& sink) {
+  deliver_until(INT64_MAX, sink);
+  while (!deferred_.empty()) release_deferred(deferred_.begin()->first, {}, sink);
+}
+
+void PerfRecordOrder::deliver_until(int64_t time, RecordSink& sink) {
   std::ranges::stable_sort(queue_, {}, &StoredRecord::time);
   const auto end = std::ranges::upper_bound(queue_, time, {}, &StoredRecord::time);
   for (auto record = queue_.begin(); record != end; ++record) {
     queued_bytes_ -= record->bytes.size() + sizeof(StoredRecord);
-    deliver(*record);
+    deliver(*record, sink);
   }
   queue_.erase(queue_.begin(), end);
 }
 
-void PerfRecordOrder::deliver(const StoredRecord& stored) {
+void PerfRecordOrder::deliver(const StoredRecord& stored, RecordSink& sink) {
   Record record;
   decode(stored, record);
   if (const auto* const sample = std::get_if<SampleRecord>(&record.body);
@@ -73,27 +76,27 @@ void PerfRecordOrder::deliver(const StoredRecord& stored) {
     auto bytes = std::make_shared<const std::string>(stored.bytes);
     std::vector<StoredRecord>& waiting = deferred_[record.tid];
     waiting.push_back({bytes, *bytes, stored.time, stored.event});
-    if (waiting.size() > kMostDeferredPerThread) release_deferred(record.tid, {});
+    if (waiting.size() > kMostDeferredPerThread) release_deferred(record.tid, {}, sink);
     return;
   }
   if (const auto* const deferred = std::get_if<DeferredChainRecord>(&record.body))
-    return release_deferred(record.tid, *deferred);
-  if (std::holds_alternative<ExitRecord>(record.body)) release_deferred(record.tid, {});
+    return release_deferred(record.tid, *deferred, sink);
+  if (std::holds_alternative<ExitRecord>(record.body)) release_deferred(record.tid, {}, sink);
   if (auto* const map = std::get_if<MapRecord>(&record.body); map != nullptr && map->build_id.empty()) {
     const auto found =
         header_.build_ids.find(map->path.starts_with(kPerfKernelName) ? kPerfKernelName : map->path);
     if (found != header_.build_ids.end()) map->build_id = found->second;
   }
-  // perf's own fork of a running process must not give it its parent's mappings, and the total of losses
-  // that it adds at the end repeats the kernel's records.
+  // Two records that perf makes up are left out. Its fork of a process that was already running would give
+  // that its parent's mappings, and its total of losses at the end repeats the kernel's records.
   const auto* const fork = std::get_if<ForkRecord>(&record.body);
   const bool is_made_up =
       record.time <= 0 && ((fork != nullptr && fork->parent_pid != record.pid) ||
                            (has_loss_records_ && std::holds_alternative<LostRecord>(record.body)));
-  if (!is_made_up && !std::holds_alternative<TallyRecord>(record.body)) sink_.accept(record);
+  if (!is_made_up && !std::holds_alternative<TallyRecord>(record.body)) sink.accept(record);
 }
 
-void PerfRecordOrder::release_deferred(uint32_t tid, const DeferredChainRecord& deferred) {
+void PerfRecordOrder::release_deferred(uint32_t tid, const DeferredChainRecord& deferred, RecordSink& sink) {
   const auto found = deferred_.find(tid);
   if (found == deferred_.end()) return;
   const std::vector<StoredRecord> waiting = std::move(found.value());
@@ -110,7 +113,7 @@ void PerfRecordOrder::release_deferred(uint32_t tid, const DeferredChainRecord& 
                            [](uint64_t entry) { return entry < PERF_CONTEXT_MAX; });
     }
     sample.chain = chain;
-    sink_.accept(record);
+    sink.accept(record);
   }
 }
 

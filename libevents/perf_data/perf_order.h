@@ -20,23 +20,23 @@ struct StoredRecord {
 // deferred call chains to their samples.
 class PerfRecordOrder {
  public:
-  // Both must outlive this.
-  PerfRecordOrder(const PerfHeader& header, RecordSink& sink) : header_(header), sink_(sink) {}
+  // `header` must outlive this.
+  explicit PerfRecordOrder(const PerfHeader& header) : header_(header) {}
 
   // Returns false for a sample that is malformed, or of no known event.
-  bool add(StoredRecord record);
-  // perf has been through all its rings once more, so what is older than the last time round is complete.
-  void end_round();
-  void finish();
+  bool add(StoredRecord record, RecordSink& sink);
+  // perf has read each of its rings once more. No record is still to come that is older than the newest
+  // one of the round before.
+  void end_round(RecordSink& sink);
+  void finish(RecordSink& sink);
 
  private:
   void decode(const StoredRecord& stored, Record& record);
-  void deliver_until(int64_t time);
-  void deliver(const StoredRecord& stored);
-  void release_deferred(uint32_t tid, const DeferredChainRecord& deferred);
+  void deliver_until(int64_t time, RecordSink& sink);
+  void deliver(const StoredRecord& stored, RecordSink& sink);
+  void release_deferred(uint32_t tid, const DeferredChainRecord& deferred, RecordSink& sink);
 
   const PerfHeader& header_;
-  RecordSink& sink_;
   std::vector<RecordDecoder> decoders_;
   std::vector<StoredRecord> queue_;
   size_t queued_bytes_ = 0;

@@ -297,6 +297,17 @@ void Sampler::stop_sampling() {
   }
 }
 
+SourceDescription Sampler::describe() const {
+  const auto longest_chain = parse_number<size_t>(read_setting("/proc/sys/kernel/perf_event_max_stack"));
+  SourceDescription source{.machine = describe_machine(),
+                           .has_monotonic_times = plan_.level >= KernelLevel::kClockChoice,
+                           .longest_chain = longest_chain.value_or(kUsualLongestChain)};
+  for (const PlannedEvent& event : plan_.events)
+    source.events.push_back(
+        {event.description, plan_.stacks, event.attr.freq != 0 ? 0 : event.attr.sample_period});
+  return source;
+}
+
 void Sampler::drain(RecordSink& sink) {
   std::array<epoll_event, 64> ready{};
   epoll_wait(epoll_.get(), ready.data(), ready.size(), 0);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "libevents/kernel/machine.h"
+#include "libevents/kernel/record_source.h"
 #include "libevents/sampling/sampling_plan.h"
 #include "libevents/sampling/stream.h"
 
@@ -32,7 +33,7 @@ struct EventTotals {
 };
 
 // All the perf events of one recording. Use from one thread.
-class Sampler {
+class Sampler : public RecordSource {
  public:
   // Opens everything, still disabled, or throws Error. A `buffer_size` of 0 chooses one, up to
   // `buffer_budget` for all CPUs together.
@@ -56,9 +57,11 @@ class Sampler {
   void start_tracking();
   void start_sampling();
   void stop_sampling();
-  void drain(RecordSink& sink);
-  // Stops sampling, and passes on all that is left.
-  void finish(RecordSink& sink);
+
+  [[nodiscard]] SourceDescription describe() const override;
+  void drain(RecordSink& sink) override;
+  [[nodiscard]] bool has_ended() const override { return false; }
+  void finish(RecordSink& sink) override;
 
   // Follows CPUs that come and go, and returns a note for each. Call at intervals.
   std::vector<std::string> follow_hotplug(RecordSink& sink);

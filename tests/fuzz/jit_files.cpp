@@ -13,11 +13,11 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   const UniqueFd fd(open(path.c_str(), O_RDWR | O_CREAT | O_EXCL, 0600));
   if (!write_all(fd.get(), {data, size})) std::abort();
   for (const bool is_dump : {false, true}) {
-    JitCode code(pid, PerfMapFile(pid, 0, INT64_MAX), 1 << 14);
+    JitCode code(pid, PerfMapFile({.pid = pid, .owner = geteuid()}), 1 << 14);
     if (is_dump) code.use_dump(UniqueFd(dup(fd.get())));
     for (int64_t time = 1; time < INT64_MAX / 64; time *= 61) {
       code.site_at(static_cast<uint64_t>(time) % 512, time);
-      code.read_files(0);
+      code.read_files();
     }
     code.take_names(INT64_MAX);
   }

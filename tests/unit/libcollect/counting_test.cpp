@@ -3,6 +3,7 @@
 #include "libcollect/idle_time.h"
 #include "libcollect/kernel/recorded_kernel.h"
 #include "libcollect/pipeline.h"
+#include "libcollect/processes/past_processes.h"
 #include "tests/unit/samples.h"
 
 namespace opaline {
@@ -65,11 +66,10 @@ TEST_F(Ledger, OneLongPeriodDoesNotHideShortTasksWherePeriodsVary) {
 class OneProcess : public testing::Test {
  protected:
   void begin(const db::Event& event, size_t longest_chain = kUsualLongestChain) {
-    pipeline_.emplace(PipelineOptions{.events = {{event, db::StackMode::kKernelChain}},
-                                      .memory = MemoryShares(16 << 20),
-                                      .longest_chain = longest_chain,
-                                      .past = PastRecording()},
-                      kernel_);
+    pipeline_.emplace(PipelineOptions{.source = {.events = {{event, db::StackMode::kKernelChain}},
+                                                 .longest_chain = longest_chain},
+                                      .memory = MemoryShares(16 << 20)},
+                      lookup_, kernel_);
     send(0, NameRecord{"p", NameRecord::Cause::kExec});
     send(0, MapRecord{.start = 0x1000, .size = 0x1000, .path = "/p"});
     pipeline_->begin_sampling({}, 0);
@@ -95,6 +95,7 @@ class OneProcess : public testing::Test {
     return meaning;
   }
 
+  PastProcesses lookup_{PastProcesses::Recording()};
   RecordedKernel kernel_{false};
   std::optional<Pipeline> pipeline_;
 };

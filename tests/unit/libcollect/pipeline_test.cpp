@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "libcollect/kernel/recorded_kernel.h"
+#include "libcollect/processes/past_processes.h"
 #include "tests/unit/samples.h"
 
 namespace opaline {
@@ -52,7 +53,7 @@ TEST(JitCode, ALateRecordNamesRenamesOrWithdraws) {
   jit.add({0x100, 16, 10, "steady"});
   jit.add({0x200, 16, 10, "old"});
   jit.add({0x200, 16, 30, "new"});
-  jit.add({0x300, 16, 45, ""}, 0x100);
+  jit.add({0x300, 16, 45, "", 0x100});
   const uint64_t later = jit.site_at(0x200, 50);
   const uint64_t moved = jit.site_at(0x30f, 50);
   jit.site_at(0x310, 50);
@@ -76,8 +77,9 @@ TEST(JitCode, EverNewAddressesKeepGettingTheirOwnNames) {
 
 TEST(Pipeline, FollowsForkExecAndAReusedNumber) {
   RecordedKernel kernel(false);
-  Pipeline pipeline(
-      {.events = {{sample_run().event}}, .memory = MemoryShares(16 << 20), .past = PastRecording()}, kernel);
+  PastProcesses lookup({});
+  Pipeline pipeline({.source = {.events = {{sample_run().event}}}, .memory = MemoryShares(16 << 20)}, lookup,
+                    kernel);
   const auto send = [&](uint32_t pid, auto body) { pipeline.accept({.pid = pid, .tid = pid, .body = body}); };
   const SampleRecord sample{.ip = 0x1010};
   send(1, NameRecord{"parent", NameRecord::Cause::kExec});

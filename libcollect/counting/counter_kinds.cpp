@@ -1,0 +1,46 @@
+#include "libcollect/counting/counter_kinds.h"
+
+#include <algorithm>
+#include <array>
+
+#include "libcollect/counting/sample_counter.h"
+#include "libcollect/counting/waits.h"
+#include "libevents/naming/generic_events.h"
+
+namespace opaline {
+namespace {
+
+std::unique_ptr<EventCounter> make_wait_counter(const CounterSetup& setup) {
+  const WaitCounter::Settings settings{.unit = setup.event.description.period,
+                                       .counts_all_time = setup.event.description.name == kWallEvent,
+                                       .cpus = setup.options.cpus,
+                                       .selects_images = !setup.options.only_images.empty(),
+                                       .is_of_command = setup.options.is_of_command,
+                                       .memory_limit = setup.memory_limit};
+  return std::make_unique<WaitCounter>(settings, setup.tasks);
+}
+
+std::unique_ptr<EventCounter> make_sample_counter(const CounterSetup& setup) {
+  const SampleCounter::Settings settings{.event = setup.event.description,
+                                         .index = setup.index,
+                                         .kernel_period = setup.event.kernel_period,
+                                         .separate_cpus = setup.options.separate_cpus,
+                                         .memory_limit = setup.memory_limit};
+  return std::make_unique<SampleCounter>(settings, setup.tasks);
+}
+
+// The first that fits is taken, and the last fits any event.
+constexpr std::array kCounterKinds = {
+    CounterKind{.is_for = [](const db::Event& event) { return event.is_duration(); },
+                .make = make_wait_counter,
+                .needs_running_pids = true},
+    CounterKind{.is_for = [](const db::Event& /*event*/) { return true; }, .make = make_sample_counter},
+};
+
+}  // namespace
+
+const CounterKind& counter_kind_of(const db::Event& event) {
+  return *std::ranges::find_if(kCounterKinds, [&](const CounterKind& kind) { return kind.is_for(event); });
+}
+
+}  // namespace opaline

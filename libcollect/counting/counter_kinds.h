@@ -1,0 +1,36 @@
+// Which counter each kind of event gets. A new kind is one row in counter_kinds.cpp.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "libcollect/counting/event_counter.h"
+#include "libevents/kernel/record_source.h"
+
+namespace opaline {
+
+// What the user chose, as far as it bears on counting.
+struct CountingOptions {
+  bool separate_cpus = false;
+  std::vector<int> cpus{};                 // those that are sampled; none for all
+  std::vector<std::string> only_images{};  // patterns; none for all
+  bool is_of_command = false;
+};
+
+struct CounterSetup {
+  const SourceEvent& event;
+  uint32_t index = 0;  // among the recording's events
+  size_t memory_limit = 0;
+  const CountingOptions& options;
+  TaskDirectory& tasks;  // must outlive the counter
+};
+
+struct CounterKind {
+  bool (*is_for)(const db::Event& event);
+  std::unique_ptr<EventCounter> (*make)(const CounterSetup& setup);
+  bool needs_running_pids = false;  // for `EventCounter::begin`; they take time to list
+};
+
+const CounterKind& counter_kind_of(const db::Event& event);
+
+}  // namespace opaline
