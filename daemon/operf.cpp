@@ -71,7 +71,7 @@ class Recording {
     }
     notify("Profiler started");
     sample();
-    if (has_target_ended_ && command_->status() != 0) collector_->writer().note_failed_command();
+    if (has_target_ended_ && command_->status() != 0) collector_->note_failed_command();
     const RecordingOutcome outcome = collector_->finish([&] {
       notify("waiting for the storage to answer; an interrupt now gives up the samples that are not saved");
       setup_.allow_interrupts();

@@ -41,7 +41,11 @@ Collector::Collector(CollectorOptions options, Notify notify)
       counters_(open_counters()),
       pipeline_(pipeline_options(), lookup_, kernel_),
       store_(options_.session_directory, options_.session_mode, options_.backend),
-      writer_(prepared_store(), describe_runs(), kernel_, memory_shares().segment_tables, notify_),
+      writer_(prepared_store(), describe_runs(), kernel_,
+              {.table_memory = memory_shares().segment_tables / source_.events.size(),
+               .storage_name = store_.directory(),
+               .notify = notify_,
+               .publisher = &publisher_}),
       in_earlier_runs_(source_.events.size()) {}
 
 MemoryShares Collector::memory_shares() const {
@@ -261,7 +265,7 @@ RecordingOutcome Collector::finish(const std::function<void()>& on_stall) {
     has_called = true;
     on_stall();
   }
-  return writer_.outcome();
+  return {writer_.outcome(), publisher_.place()};
 }
 
 }  // namespace opaline

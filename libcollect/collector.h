@@ -8,9 +8,14 @@
 #include "libcollect/kernel/live_kernel.h"
 #include "libcollect/pipeline.h"
 #include "libcollect/processes/live_processes.h"
-#include "libcollect/slice_writer.h"
+#include "libcollect/session_publisher.h"
 
 namespace opaline {
+
+struct RecordingOutcome : WritingOutcome {
+  using Place = SessionPublisher::Place;
+  Place place = Place::kCurrent;
+};
 
 // One recording, from the kernel's rings to a session. Use from one thread, which must not be kept waiting.
 class Collector {
@@ -41,6 +46,8 @@ class Collector {
   SliceWriter& writer() { return writer_; }
   db::SessionStore& store() { return store_; }
 
+  // Call before `finish`, if the recorded command has ended with an error.
+  void note_failed_command() { publisher_.note_failed_command(); }
   // Stops sampling and saves the rest. `on_stall` is called once if storage does not answer.
   RecordingOutcome finish(const std::function<void()>& on_stall);
 
@@ -75,6 +82,7 @@ class Collector {
   Follower follower_{sampler_, pipeline_};
   Auditor auditor_{sampler_, pipeline_, follower_};
   db::SessionStore store_;
+  SessionPublisher publisher_{store_};
   SliceWriter writer_;
   int64_t slice_begin_ = 0;
   int64_t next_flush_ = 0;

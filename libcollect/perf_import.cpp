@@ -1,14 +1,11 @@
 #include "libcollect/perf_import.h"
 
 #include <sys/stat.h>
-#include <future>
 
 #include "libcollect/kernel/recorded_kernel.h"
-#include "libcollect/namer.h"
 #include "libcollect/pipeline.h"
 #include "libcollect/processes/past_processes.h"
-#include "libdb/session.h"
-#include "libdb/writer.h"
+#include "libcollect/slice_writer.h"
 #include "libevents/kernel/machine.h"
 #include "libevents/perf_data/perf_file.h"
 #include "libutil/clock.h"
@@ -17,9 +14,13 @@ namespace opaline {
 namespace {
 
 constexpr size_t kMemory = 256 << 20;
+constexpr int64_t kSliceLength = kSecond;
+constexpr uint64_t kRecordsInRound = 256;
+// Slices are named in batches of about this many nodes and images, to share passes over symbol tables.
 constexpr size_t kBatchEntries = 6000;
 
-// Starts at the first record, since in a pipe the header comes as records too.
+// Cuts the records of a past recording into slices. The writer saves one batch while the next is read.
+// It is set up at the first record, since only then is the source sure to have described itself.
 class Importer : public RecordSink {
  public:
   Importer(const PerfImport& import, const RecordSource& source, db::Storage& storage)
@@ -27,25 +28,31 @@ class Importer : public RecordSink {
 
   void accept(const Record& record) override {
     if (!pipeline_) begin();
-    if (record.event >= databases_.size())
+    if (record.event >= event_count_)
       throw Error("cannot import " + import_.name, "an event is described only after the first records");
-    if (time_.begin == 0) time_.begin = record.time;
-    if (record.time - time_.begin >= kSecond || ++records_ % 256 == 0) {
+    if (!slice_begin_ && record.time != 0) slice_begin_ = record.time;
+    ++records_;
+    const bool is_slice_over = slice_begin_ && record.time - *slice_begin_ >= kSliceLength;
+    if (is_slice_over || records_ % kRecordsInRound == 0) {
       pipeline_->end_round();
-      if (record.time - time_.begin >= kSecond || pipeline_->wants_flush()) flush(false);
+      if (is_slice_over || pipeline_->wants_flush()) end_slice(Runs::kGoOn);
     }
-    time_.end = std::max(time_.end, record.time);
+    latest_time_ = std::max(latest_time_, record.time);
     pipeline_->accept(record);
   }
 
   uint64_t finish() {
-    if (pipeline_) flush(true);
+    if (!pipeline_) return 0;
+    end_slice(Runs::kEnd);
+    writer_->wait_until_saved();
     uint64_t samples = 0;
-    for (const auto& database : databases_) samples += database->samples_written();
+    for (const EventOutcome& event : writer_->outcome().events) samples += event.samples_saved;
     return samples;
   }
 
  private:
+  enum class Runs : uint8_t { kGoOn, kEnd };
+
   void begin() {
     struct stat status {};
     fstat(import_.fd, &status);
@@ -58,44 +65,40 @@ class Importer : public RecordSink {
                               age_ < time_since_boot();
     if (machine.architecture.empty()) machine.architecture = here.architecture;
 
-    PipelineOptions options{.source = source,
-                            .places = import_.places,
-                            .memory = MemoryShares(kMemory),
-                            .counting = {.separate_cpus = import_.separate_cpus}};
-    for (const SourceEvent& event : source.events) {
-      const db::Run run{db::random_id(), event.description, machine, "imported from " + import_.name,
-                        event.stacks};
-      databases_.push_back(
-          std::make_unique<db::DatabaseWriter>(storage_, run, options.memory.segment_tables));
-    }
+    event_count_ = source.events.size();
+    std::vector<db::Run> runs;
+    runs.reserve(event_count_);
+    for (const SourceEvent& event : source.events)
+      runs.push_back({0, event.description, machine, "imported from " + import_.name, event.stacks});
+    const MemoryShares memory(kMemory);
     kernel_.emplace(is_this_boot);
     lookup_.emplace(PastProcesses::Recording{monotonic_now() - age_, is_this_boot});
-    pipeline_.emplace(std::move(options), *lookup_, *kernel_);
+    writer_.emplace(
+        storage_, std::move(runs), *kernel_,
+        SliceWriter::Settings{.mode = SliceWriter::Mode::kImporting, .table_memory = memory.segment_tables});
+    writer_->start();
+    pipeline_.emplace(PipelineOptions{.source = std::move(source),
+                                      .places = import_.places,
+                                      .memory = memory,
+                                      .counting = {.separate_cpus = import_.separate_cpus}},
+                      *lookup_, *kernel_);
   }
 
-  void flush(bool is_last) {
+  void end_slice(Runs runs) {
+    const bool is_last = runs == Runs::kEnd;
+    db::TimeSpan time{.begin = slice_begin_.value_or(0), .end = latest_time_};
+    slice_begin_.reset();
     // The file has only times since boot, and was last written at about the end.
-    if (is_last) time_.wall_end = std::clamp<int64_t>(wall_now() - age_, 0, db::kLatestTime);
-    time_.begin = std::max<int64_t>(time_.begin, 0);
-    for (PendingSlice& pending : pipeline_->take_slices(time_)) {
+    if (is_last) time.wall_end = std::clamp<int64_t>(wall_now() - age_, 0, db::kLatestTime);
+    for (PendingSlice& pending : pipeline_->take_slices(time)) {
       pending.slice.ends_run = is_last;
       batch_entries_ += pending.slice.tables.nodes.size() + pending.images.size() + 1;
       batch_.push_back(std::move(pending));
     }
-    time_.begin = 0;
-    if (is_last || batch_entries_ > kBatchEntries) save_batch();
-    if (is_last) saving_.get();
-  }
-
-  void save_batch() {
-    if (saving_.valid()) saving_.get();
+    if (!is_last && batch_entries_ <= kBatchEntries) return;
+    writer_->wait_until_saved();
+    writer_->submit(std::exchange(batch_, {}));
     batch_entries_ = 0;
-    saving_ = std::async([this, slices = std::exchange(batch_, {})]() mutable {
-      add_names(slices, *kernel_);
-      for (size_t i = 0; i < slices.size(); ++i)
-        databases_[i % databases_.size()]->write(slices[i].slice, compressor_,
-                                                 db::DatabaseWriter::Sync::kEachSegment);
-    });
   }
 
   const PerfImport& import_;
@@ -104,14 +107,14 @@ class Importer : public RecordSink {
   std::optional<RecordedKernel> kernel_;
   std::optional<PastProcesses> lookup_;
   std::optional<Pipeline> pipeline_;
-  std::vector<std::unique_ptr<db::DatabaseWriter>> databases_;
-  Compressor compressor_;
-  db::TimeSpan time_;
-  int64_t age_ = 0;
+  std::optional<SliceWriter> writer_;
+  size_t event_count_ = 0;
+  std::optional<int64_t> slice_begin_;  // the time of the slice's first record that has one
+  int64_t latest_time_ = 0;
+  int64_t age_ = 0;  // of the file
   uint64_t records_ = 0;
   std::vector<PendingSlice> batch_;
   size_t batch_entries_ = 0;
-  std::future<void> saving_;  // names and stores one batch while the next is read
 };
 
 }  // namespace

@@ -4,22 +4,20 @@
 #include <chrono>
 
 #include "libcollect/namer.h"
+#include "libdb/session.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
 
 namespace opaline {
 
-SliceWriter::SliceWriter(db::SessionStore& store, std::vector<db::Run> runs, KernelCode& kernel,
-                         size_t table_memory, Notify notify)
-    : store_(store),
-      runs_(std::move(runs)),
-      kernel_(kernel),
-      table_memory_(table_memory),
-      notify_(std::move(notify)) {
+SliceWriter::SliceWriter(db::Storage& storage, std::vector<db::Run> runs, KernelCode& kernel,
+                         Settings settings)
+    : storage_(storage), runs_(std::move(runs)), kernel_(kernel), settings_(std::move(settings)) {
   for (const db::Run& run : runs_) outcome_.events.push_back({run.event});
   try {
     open_databases();
   } catch (const Error& error) {
+    if (settings_.mode == Mode::kImporting) throw;
     throw explain(error);
   }
 }
@@ -30,51 +28,25 @@ SliceWriter::~SliceWriter() {
 }
 
 void SliceWriter::open_databases() {
-  if (databases_.empty()) {
-    const uint64_t serial = store_.next_serial();
+  if (databases_.empty() && settings_.publisher != nullptr) {
+    const uint64_t serial = settings_.publisher->next_serial();
     for (db::Run& run : runs_) run.serial = serial;
   }
   while (databases_.size() < runs_.size()) {
     db::Run& run = runs_[databases_.size()];
     run.id = db::random_id();
-    databases_.push_back(std::make_unique<db::DatabaseWriter>(store_, run, table_memory_ / runs_.size()));
+    databases_.push_back(std::make_unique<db::DatabaseWriter>(storage_, run, settings_.table_memory));
   }
 }
 
 Error SliceWriter::explain(const std::exception& failure) const {
-  return {"cannot save samples in " + store_.directory(), failure.what()};
+  return {"cannot save samples in " + settings_.storage_name, failure.what()};
 }
 
 void SliceWriter::start() {
-  if (store_.would_displace()) {
-    outcome_.place = RecordingOutcome::Place::kNowhere;
-  } else {
-    queue_.push_back({{}, [this] { attempt([this] { store_.publish(); }); }});
-  }
+  if (settings_.publisher != nullptr)
+    submit({}, [this] { attempt([this] { settings_.publisher->publish_if_due(); }); });
   thread_ = std::thread(&SliceWriter::run, this);
-}
-
-void SliceWriter::note_failed_command() {
-  const std::lock_guard lock(mutex_);
-  has_command_failed_ = true;
-}
-
-void SliceWriter::choose_place(const std::vector<PendingSlice>& slices) {
-  if (outcome_.place != RecordingOutcome::Place::kNowhere || slices.empty()) return;
-  const db::Slice& first = slices.front().slice;
-  if (!first_slice_begin_) first_slice_begin_ = first.time.begin;
-  for (const PendingSlice& one : slices) has_samples_ |= one.slice.samples() != 0;
-  const int64_t duration = first.time.end - *first_slice_begin_;
-  const bool may_yet_fail_at_once = !first.ends_run && duration < kSecond;
-  if (!has_samples_ || may_yet_fail_at_once) return;
-  std::unique_lock lock(mutex_);
-  const bool has_failed = has_command_failed_ && first.ends_run;
-  lock.unlock();
-  // A program such as grep or diff also ends with an error when all is well, but then takes its usual time.
-  const bool is_mistake = has_failed && duration < store_.current_duration() / 2;
-  if (is_mistake) store_.divert_to(kFailedProfile);
-  lock.lock();
-  outcome_.place = is_mistake ? RecordingOutcome::Place::kFailed : RecordingOutcome::Place::kCurrent;
 }
 
 void SliceWriter::submit(std::vector<PendingSlice> slices, std::function<void()> then) {
@@ -101,16 +73,24 @@ bool SliceWriter::wait_until_idle(int64_t timeout_ns) {
                                                                  [&] { return queue_.empty(); }));
 }
 
-int64_t SliceWriter::stalled_for() {
-  const std::lock_guard lock(mutex_);
-  const int64_t time = waiting_since_ == 0 ? 0 : monotonic_now() - waiting_since_;
-  return time > 3 * kSecond || !outcome_.failure.empty() ? time : 0;
+void SliceWriter::wait_until_saved() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return queue_.empty(); });
+  if (import_failure_) std::rethrow_exception(import_failure_);
 }
 
-RecordingOutcome SliceWriter::outcome() {
+int64_t SliceWriter::stalled_for() {
+  constexpr int64_t kLongestUsualWait = 3 * kSecond;
+  const std::lock_guard lock(mutex_);
+  if (!waiting_since_) return 0;
+  const int64_t time = monotonic_now() - *waiting_since_;
+  return time > kLongestUsualWait || !outcome_.failure.empty() ? time : 0;
+}
+
+WritingOutcome SliceWriter::outcome() {
   const int64_t stall = stalled_for();
   const std::lock_guard lock(mutex_);
-  RecordingOutcome outcome = outcome_;
+  WritingOutcome outcome = outcome_;
   outcome.stalled_for = stall;
   return outcome;
 }
@@ -122,51 +102,76 @@ void SliceWriter::run() {
     if (queue_.empty()) return;
     Job job = std::move(queue_.front());
     lock.unlock();
-    add_names(job.slices, kernel_);
-    choose_place(job.slices);
-    for (size_t i = 0; i < job.slices.size(); ++i) save(job.slices[i].slice, i);
-    if (!job.slices.empty() && job.slices.front().slice.ends_run) {
-      databases_.clear();
-      bytes_of_ended_runs_ = outcome_.bytes;
+    try {
+      if (!import_failure_) name_and_save(std::move(job.slices));
+    } catch (const std::exception&) {
+      if (settings_.mode != Mode::kImporting) throw;
+      import_failure_ = std::current_exception();
     }
-    job.slices.clear();
     if (job.then) job.then();
     lock.lock();
+    if (import_failure_) outcome_.is_saved = false;
     if (job.then && queue_.size() == 1) is_giving_up_ = false;
     queue_.pop_front();
     changed_.notify_all();
   }
 }
 
-void SliceWriter::save(const db::Slice& slice, size_t event) {
+void SliceWriter::name_and_save(std::vector<PendingSlice> slices) {
+  add_names(slices, kernel_);
+  if (settings_.publisher != nullptr) settings_.publisher->consider(slices);
+  for (size_t i = 0; i < slices.size(); ++i) {
+    const db::Slice& slice = slices[i].slice;
+    const size_t event = i % runs_.size();
+    add_to_outcome(slice, event);
+    if (settings_.mode == Mode::kImporting) {
+      write(slice, event);
+    } else if (!keep_trying_to_write(slice, event)) {
+      continue;
+    }
+    const std::lock_guard lock(mutex_);
+    outcome_.events[event].samples_saved += slice.samples();
+    outcome_.bytes = bytes_of_ended_runs_;
+    for (const auto& database : databases_) outcome_.bytes += database->bytes_written();
+  }
+  if (!slices.empty() && slices.back().slice.ends_run) {
+    databases_.clear();
+    bytes_of_ended_runs_ = outcome_.bytes;
+  }
+}
+
+void SliceWriter::add_to_outcome(const db::Slice& slice, size_t event) {
   constexpr size_t kMostNotes = 64;
-  std::unique_lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   outcome_.events[event].samples += slice.samples();
   outcome_.events[event].statistics += slice.statistics;
   for (const std::string& note : slice.notes) {
     if (outcome_.notes.size() < kMostNotes && std::ranges::count(outcome_.notes, note) == 0)
       outcome_.notes.push_back(note);
   }
-  lock.unlock();
-  const auto write = [&] {
-    if (outcome_.place != RecordingOutcome::Place::kNowhere) store_.publish();
-    open_databases();
-    databases_[event]->write(slice, compressor_);
-  };
+}
+
+void SliceWriter::write(const db::Slice& slice, size_t event) {
+  using Sync = db::DatabaseWriter::Sync;
+  if (settings_.publisher != nullptr) settings_.publisher->publish_if_due();
+  open_databases();
+  databases_[event]->write(slice, compressor_,
+                           settings_.mode == Mode::kImporting ? Sync::kEachSegment : Sync::kEachSlice);
+}
+
+bool SliceWriter::keep_trying_to_write(const db::Slice& slice, size_t event) {
   // Once a slice is given up at the end, a later one would make the run look whole.
-  if (!outcome_.is_saved) return;
-  while (!attempt(write)) {
-    if (!wait_to_retry()) return;
+  if (!outcome_.is_saved) return false;
+  for (;;) {
+    const bool is_written = attempt([&] { write(slice, event); });
+    if (is_written) return true;
+    if (!wait_to_retry()) return false;
   }
-  lock.lock();
-  outcome_.events[event].samples_saved += slice.samples();
-  outcome_.bytes = bytes_of_ended_runs_;
-  for (const auto& database : databases_) outcome_.bytes += database->bytes_written();
 }
 
 bool SliceWriter::attempt(const std::function<void()>& operation) {
   std::unique_lock lock(mutex_);
-  if (waiting_since_ == 0) waiting_since_ = monotonic_now();
+  if (!waiting_since_) waiting_since_ = monotonic_now();
   lock.unlock();
   std::string failure;
   try {
@@ -175,18 +180,20 @@ bool SliceWriter::attempt(const std::function<void()>& operation) {
     failure = explain(error).what();
   }
   if (failure.empty() != outcome_.failure.empty())
-    notify_(failure.empty() ? "saving has resumed, with the samples that were kept meanwhile"
-                            : failure + ". Sampling goes on in memory");
+    settings_.notify(failure.empty() ? "saving has resumed, with the samples that were kept meanwhile"
+                                     : failure + ". Sampling goes on in memory");
   lock.lock();
-  if (failure.empty()) waiting_since_ = 0;
+  if (failure.empty()) waiting_since_.reset();
   outcome_.failure = failure;
   return failure.empty();
 }
 
 bool SliceWriter::wait_to_retry() {
+  constexpr int kMostTriesAfterEnd = 2;
   std::unique_lock lock(mutex_);
   changed_.wait_for(lock, std::chrono::seconds(1), [&] { return is_ending_ || is_giving_up_; });
-  outcome_.is_saved = !is_ending_ || ++tries_after_end_ <= 2;
+  if (is_ending_) ++tries_after_end_;
+  outcome_.is_saved = tries_after_end_ <= kMostTriesAfterEnd;
   return outcome_.is_saved && !is_giving_up_;
 }
 

@@ -34,7 +34,7 @@ const char* name_of(db::Backend backend) { return backend == db::Backend::kMappe
 std::string or_none(const std::string& text) { return text.empty() ? "none" : text; }
 
 void add_state(const DaemonState& state, std::vector<std::string>& lines) {
-  const RecordingOutcome& outcome = state.outcome;
+  const WritingOutcome& outcome = state.outcome;
   const Greeting own = Greeting::own();
   lines.push_back(
       sformat("Daemon: Opaline {} at {}, up {:.0f} s", own.version, own.path, to_seconds(state.uptime)));
@@ -104,7 +104,7 @@ std::string status_json(const Settings& settings, const CollectorOptions& option
                             "max_size", options.max_size, "max_memory", options.max_memory);
               });
   if (state) {
-    const RecordingOutcome& outcome = state->outcome;
+    const WritingOutcome& outcome = state->outcome;
     const auto write_event = [&](const EventOutcome& one) {
       json.object("name", one.event.name, "period", one.event.period, "frequency", one.event.frequency,
                   "samples", one.samples, "saved", one.samples_saved, "lost_buffer_full",

@@ -9,7 +9,7 @@ namespace opaline {
 struct DaemonState {
   bool is_paused = false;
   int64_t uptime = 0;
-  RecordingOutcome outcome;
+  WritingOutcome outcome;
   uint64_t store_size = 0;
   db::Backend backend = db::Backend::kPlain;
   std::vector<std::string> notices;  // the latest
