@@ -33,7 +33,8 @@ ProcessSetup::ProcessSetup() {
   for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
     if (fcntl(fd, F_GETFD) < 0) std::ignore = open("/", O_PATH | O_CLOEXEC);
   }
-  // A script's background job ignores SIGINT, and is still stopped with it. But nohup must hold.
+  // A signal that was ignored at the start stays ignored, as nohup needs. SIGINT is the exception, since a
+  // script's background jobs start with it ignored, and yet scripts stop a recording with it.
   sigemptyset(&interrupts_);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT}) {
     if (signal == SIGINT || !is_ignored(signal)) sigaddset(&interrupts_, signal);
@@ -103,8 +104,9 @@ Command::Command(const std::vector<std::string>& words, const ProcessSetup& setu
 
 void Command::collect_status(int flags) {
   int raw = 0;
-  if (!status_ && waitpid(pid_, &raw, flags) == pid_)
-    status_ = WIFSIGNALED(raw) ? 128 + WTERMSIG(raw) : WEXITSTATUS(raw);
+  if (status_) return;
+  const pid_t ended = waitpid(pid_, &raw, flags);
+  if (ended == pid_) status_ = WIFSIGNALED(raw) ? 128 + WTERMSIG(raw) : WEXITSTATUS(raw);
 }
 
 std::optional<int> Command::status() {
@@ -118,7 +120,7 @@ int Command::wait() {
 }
 
 void Command::pass_on(const ProcessSetup::Interrupt& interrupt) {
-  // What this process was started to ignore, the command ignores too.
+  // The command inherited the signals that this process started out ignoring, so those become SIGTERM.
   if (!interrupt.is_from_terminal && !status())
     kill(pid_, is_ignored(interrupt.signal) ? SIGTERM : interrupt.signal);
 }

@@ -30,7 +30,7 @@ class Importer : public RecordSink {
     if (!pipeline_) begin();
     if (record.event >= event_count_)
       throw Error("cannot import " + import_.name, "an event is described only after the first records");
-    if (!slice_begin_ && record.time != 0) slice_begin_ = record.time;
+    if (!slice_begin_ && record.time != kNoTime) slice_begin_ = record.time;
     ++records_;
     const bool is_slice_over = slice_begin_ && record.time - *slice_begin_ >= kSliceLength;
     if (is_slice_over || records_ % kRecordsInRound == 0) {

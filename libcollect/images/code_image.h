@@ -20,7 +20,7 @@ struct CodeImage : std::enable_shared_from_this<CodeImage> {
 
   // The draining thread's.
   std::unique_ptr<UnwindTables> unwind_tables;
-  uint64_t last_unwound = 0;  // the number of that slice
+  uint64_t last_unwound = 0;  // the number of the last slice that used them
 
   // The writer thread's, once it is shared.
   std::vector<NamedRange> functions;  // those that were hit, by start

@@ -18,13 +18,13 @@ perf_event_attr counting_attr(perf_event_attr attr, const CounterRequest& reques
                               bool is_leader) {
   attr.disabled = is_leader;
   attr.enable_on_exec = request.from_exec && is_leader;
-  attr.inherit = request.inherit && scope.task != -1;
+  attr.inherit = request.inherit && scope.task != kAllTasks;
   attr.precise_ip = 0;
   attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
   return attr;
 }
 
-// Empty for a task that has ended.
+// A clock that runs while the task is on the scope's CPU. Empty for a task that has ended.
 UniqueFd open_presence(const CounterRequest& request, const EventScope& scope) {
   const perf_event_attr clock = resolve_event({.name = "cpu-clock", .kernel = false}).front().attr;
   UniqueFd fd = open_perf_event(counting_attr(clock, request, scope, true), scope);
@@ -32,7 +32,7 @@ UniqueFd open_presence(const CounterRequest& request, const EventScope& scope) {
   return fd;
 }
 
-// One scope's gain on one kind of core.
+// Scales one scope's gain on one kind of core up to all the time that it was enabled.
 CounterValue scaled(CounterValue value) {
   value.running_ns = std::min(value.running_ns, value.enabled_ns);
   if (value.running_ns == 0 && value.enabled_ns != 0) value.state = State::kNotCounted;
@@ -61,7 +61,11 @@ std::string CounterValue::describe_age() const {
 CounterSet::CounterSet(const CounterRequest& request, ReadPoint point, const Notify& notify)
     : separate_scopes_(request.separate_scopes), scopes_(request.scopes.size()) {
   for (const EventSpec& spec : request.specs) {
-    is_device_counter(spec.name) ? add_devices(spec.name, point) : add_event(request, spec);
+    if (is_device_counter(spec.name)) {
+      add_devices(spec.name, point);
+    } else {
+      add_event(request, spec);
+    }
     if (events_.size() > kMostEvents || device_counters_.size() > kMostCounters)
       throw Error("too many events",
                   sformat("the limit is {}, and {} counters of devices", kMostEvents, kMostCounters),
@@ -112,13 +116,14 @@ void CounterSet::add_devices(const std::string& pattern, ReadPoint point) {
 
 UniqueFd CounterSet::open_event(Event& event, perf_event_attr attr, const EventScope& scope, int leader) {
   UniqueFd fd = open_perf_event(attr, scope, leader);
-  const bool may_narrow = attr.exclude_kernel == 0 && attr.exclude_user == 0 && scope.task != -1;
+  const bool may_narrow = attr.exclude_kernel == 0 && attr.exclude_user == 0 && scope.task != kAllTasks;
   if (fd || (errno != EACCES && errno != EPERM) || !may_narrow || event.codes.front().happens_in_kernel())
     return fd;
   attr.exclude_kernel = attr.exclude_hv = 1;
   fd = open_perf_event(attr, scope, leader);
-  // A clock counts on in the kernel.
-  for (size_t i = 0; fd && !event.codes.front().is_clock() && i < (separate_scopes_ ? scopes_ : 1); ++i)
+  // A clock counts the time in the kernel all the same.
+  if (!fd || event.codes.front().is_clock()) return fd;
+  for (size_t i = 0; i < (separate_scopes_ ? scopes_ : 1); ++i)
     counters_[event.first_counter + i].is_user_only = true;
   return fd;
 }
@@ -142,7 +147,7 @@ void CounterSet::open_group(const CounterRequest& request, std::span<Event> even
   scope.cpu = place.cpu;
   for (Event& event : events) {
     const auto code = std::ranges::find_if(
-        event.codes, [&](const EventCode& one) { return scope.cpu < 0 || one.covers(scope.cpu); });
+        event.codes, [&](const EventCode& one) { return scope.cpu == kAnyCpu || one.covers(scope.cpu); });
     if (code == event.codes.end()) continue;
     UniqueFd fd =
         open_member(event, counting_attr(code->attr, request, scope, group.members.empty()), scope, group);
@@ -150,7 +155,8 @@ void CounterSet::open_group(const CounterRequest& request, std::span<Event> even
       event.is_open = true;
       group.members.push_back({std::move(fd), static_cast<size_t>(&event - events_.data()),
                                static_cast<size_t>(code - event.codes.begin())});
-    } else if (const int refusal = errno; refusal == EACCES && code->happens_in_kernel() && scope.task == 0) {
+    } else if (const int refusal = errno;
+               refusal == EACCES && code->happens_in_kernel() && scope.task == kThisTask) {
       throw explain_hidden_kernel("cannot count " + event.spec.name);
     } else if (is_unsupported(refusal)) {
       event.refusal = refusal;
@@ -168,14 +174,15 @@ void CounterSet::open_scope(const CounterRequest& request, size_t scope) {
   Place whole{scope, target.cpu};
   // A task moves between kinds of core, and each has codes of its own.
   const auto is_by_cpu = [&](const Event& event) {
-    return target.cpu < 0 && !event.codes.front().core_type.empty();
+    return target.cpu == kAnyCpu && !event.codes.front().core_type.empty();
   };
   std::vector<Place> parts;
   for (const int cpu : std::ranges::any_of(events_, is_by_cpu) ? online_cpus() : std::vector<int>())
     parts.push_back({.scope = scope, .cpu = cpu, .presence = open_presence(request, {target.task, cpu})});
   for (size_t first = 0, end = 0; first < events_.size(); first = end) {
     const uint32_t group = events_[first].spec.group;
-    for (end = first + 1; end < events_.size() && group != 0 && events_[end].spec.group == group;) ++end;
+    end = first + 1;
+    while (group != kNoGroup && end < events_.size() && events_[end].spec.group == group) ++end;
     const std::span members = std::span(events_).subspan(first, end - first);
     for (Place& place : std::ranges::any_of(members, is_by_cpu) ? std::span(parts) : std::span(&whole, 1))
       open_group(request, members, place);
@@ -226,8 +233,9 @@ void CounterSet::read_place(Place& place) {
     if (!read_group(group, words_)) continue;
     uint64_t enabled_ns = words_[1] - std::exchange(group.last_enabled_ns, words_[1]);
     const uint64_t running_ns = words_[2] - std::exchange(group.last_running_ns, words_[2]);
-    // The kernel counts the task's time on other CPUs as enabled, though it is no gap to make up for. The
-    // clock is read a moment earlier than the group, and the lesser figure is the one without that error.
+    // The kernel includes the task's time on other CPUs in the time enabled, but that must not be scaled for.
+    // There are two ways to leave it out. The clock is read a moment before the group, and the lesser of the
+    // two results is free of that error.
     if (place.presence)
       enabled_ns = std::min(here_ns, enabled_ns - std::min(enabled_ns, anywhere_ns - here_ns));
     for (size_t i = 0; i < group.members.size(); ++i) {

@@ -30,7 +30,7 @@ struct Counter {
 
 // What a counter gained between two reads.
 struct CounterValue {
-  // The worst of what is added up holds.
+  // From best to worst. A sum has the worst state of its parts.
   enum class State : uint8_t {
     kCounted,
     kNotCounted,  // others held the hardware all the time
@@ -78,7 +78,7 @@ class CounterSet {
   // A scope or, where a task has other codes on each kind of core, the part of it on one CPU.
   struct Place {
     size_t scope = 0;
-    int cpu = -1;
+    int cpu = kAnyCpu;
     std::vector<Group> groups{};
     UniqueFd presence{};  // for such a part: a clock that runs while the task is on the CPU
     EventReading last_presence{};

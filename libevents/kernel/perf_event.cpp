@@ -22,7 +22,7 @@ namespace {
 Error explain_refusal(int code, const std::string& failure, const EventScope& scope) {
   const std::string setting = read_setting("/proc/sys/kernel/perf_event_paranoid");
   const int paranoid = parse_number<int>(setting).value_or(0);
-  const int needed = scope.task == -1 ? 0 : 2;
+  const int needed = scope.task == kAllTasks ? 0 : 2;
   if (code != EACCES && prctl(PR_GET_SECCOMP) > 0) {
     return {failure, "a seccomp filter denies perf_event_open",
             "allow that call in the container's or service's profile (with Docker: --cap-add PERFMON)"};
@@ -97,20 +97,20 @@ UniqueFd open_perf_event(perf_event_attr attr, const EventScope& scope, int grou
                                     by_cgroup ? PERF_FLAG_PID_CGROUP : 0));
   };
   UniqueFd fd = try_open();
-  // Apple's PMU insists on the bit that many others refuse.
+  // Apple's PMU requires `exclude_guest`, which many others refuse.
   if (!fd && errno == EOPNOTSUPP && attr.exclude_guest == 0) {
     attr.exclude_guest = 1;
     fd = try_open();
   }
-  // Not by a flag, which needs Linux 3.14. The only fork happens on this thread.
+  // PERF_FLAG_FD_CLOEXEC needs Linux 3.14. There is no race, since only this thread forks.
   if (fd) fcntl(fd.get(), F_SETFD, FD_CLOEXEC);
   return fd;
 }
 
 Error explain_open_failure(int code, const std::string& event, const EventScope& scope) {
-  const std::string failure = scope.task == -1 ? "cannot profile the whole system"
-                              : scope.task > 0 ? sformat("cannot profile task {}", scope.task)
-                                               : "cannot profile";
+  const std::string failure = scope.task == kAllTasks ? "cannot profile the whole system"
+                              : scope.task > 0        ? sformat("cannot profile task {}", scope.task)
+                                                      : "cannot profile";
   if (is_unsupported(code)) {
     return {"cannot use " + event, sformat("this machine has no counter that can ({})", describe_errno(code)),
             "use -e cpu-clock, which needs none; a virtual machine may have to be given a PMU"};

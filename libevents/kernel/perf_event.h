@@ -11,10 +11,14 @@
 
 namespace opaline {
 
-// What an event watches. -1 means all.
+inline constexpr pid_t kAllTasks = -1;
+inline constexpr pid_t kThisTask = 0;
+inline constexpr int kAnyCpu = -1;
+
+// What an event watches, as perf_event_open takes it.
 struct EventScope {
-  pid_t task = 0;
-  int cpu = -1;
+  pid_t task = kThisTask;
+  int cpu = kAnyCpu;
   int cgroup_fd = -1;
 };
 

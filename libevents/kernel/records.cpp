@@ -12,7 +12,7 @@ constexpr uint64_t kTrailerFields = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SA
 
 uint64_t count_bits(uint64_t mask) { return static_cast<uint64_t>(std::popcount(mask)); }
 
-// A count that is too large for any record overruns the cursor, and cannot overflow.
+// The count is capped so that the product cannot overflow. A count that large still overruns the cursor.
 void skip_words(ByteCursor& cursor, uint64_t count, uint64_t words_each = 1) {
   cursor.take(std::min<uint64_t>(count, UINT32_MAX) * words_each * 8);
 }
@@ -36,8 +36,8 @@ void decode_task(ByteCursor& cursor, Record& record) {
 }
 
 // Before a fix of September 2026, the kernel marks an inode as a build-id if another listener has asked for
-// one. The mark alone also comes from perf, which adds build-ids of its own. Those do not fit an inode's
-// fields.
+// one. But perf also sets the mark, on build-ids that it adds itself. So unless the event asked for
+// build-ids, the mark is believed only if the bytes cannot be a device and an inode.
 bool has_build_id(ByteCursor fields, uint16_t misc, const perf_event_attr& attr) {
   if ((misc & kMiscBuildId) == 0) return false;
   const uint32_t major = fields.u32();
@@ -87,7 +87,7 @@ void RecordDecoder::decode_identity(ByteCursor& cursor, Record& record, bool is_
   if (has(PERF_SAMPLE_TIME)) {
     // perf writes all ones for "no time", and sums of times must not overflow.
     const uint64_t time = cursor.u64();
-    record.time = time >> 62 == 0 ? static_cast<int64_t>(time) : 0;
+    record.time = time >> 62 == 0 ? static_cast<int64_t>(time) : kNoTime;
   }
   if (is_sample && has(PERF_SAMPLE_ADDR)) cursor.u64();
   if (has(PERF_SAMPLE_ID)) record.id = cursor.u64();
@@ -137,12 +137,14 @@ void RecordDecoder::decode_sample(ByteCursor& cursor, uint16_t misc, Record& rec
   if (has(PERF_SAMPLE_CALLCHAIN)) sample.chain = take_words(cursor, cursor.u64(), chain_);
   if (has(PERF_SAMPLE_RAW)) cursor.take(cursor.u32());
   if (has(PERF_SAMPLE_BRANCH_STACK)) skip_branches(cursor);
-  if (const uint64_t abi = has(PERF_SAMPLE_REGS_USER) ? cursor.u64() : 0; abi != 0) {
+  const uint64_t abi = has(PERF_SAMPLE_REGS_USER) ? cursor.u64() : uint64_t{PERF_SAMPLE_REGS_ABI_NONE};
+  if (abi != PERF_SAMPLE_REGS_ABI_NONE) {
     sample.word_size = abi == PERF_SAMPLE_REGS_ABI_32 ? 4 : 8;
     sample.register_mask = attr_.sample_regs_user;
     sample.registers = take_words(cursor, count_bits(sample.register_mask), registers_);
   }
-  if (const uint64_t room = has(PERF_SAMPLE_STACK_USER) ? cursor.u64() : 0; room != 0) {
+  const uint64_t room = has(PERF_SAMPLE_STACK_USER) ? cursor.u64() : 0;
+  if (room != 0) {
     const std::string_view bytes = cursor.take(room);
     sample.stack = bytes.substr(0, static_cast<size_t>(std::min(room, cursor.u64())));
     sample.stack_is_whole = sample.stack.size() < room;
@@ -150,8 +152,10 @@ void RecordDecoder::decode_sample(ByteCursor& cursor, uint16_t misc, Record& rec
   if (has(PERF_SAMPLE_WEIGHT | PERF_SAMPLE_WEIGHT_STRUCT)) cursor.u64();
   if (has(PERF_SAMPLE_DATA_SRC)) cursor.u64();
   if (has(PERF_SAMPLE_TRANSACTION)) cursor.u64();
-  if (const uint64_t abi = has(PERF_SAMPLE_REGS_INTR) ? cursor.u64() : 0; abi != 0)
-    skip_words(cursor, count_bits(attr_.sample_regs_intr));
+  if (has(PERF_SAMPLE_REGS_INTR)) {
+    const uint64_t interrupt_abi = cursor.u64();
+    if (interrupt_abi != PERF_SAMPLE_REGS_ABI_NONE) skip_words(cursor, count_bits(attr_.sample_regs_intr));
+  }
   if (has(PERF_SAMPLE_PHYS_ADDR)) cursor.u64();
   // Only page sizes and trace data can follow.
   if (has(PERF_SAMPLE_CGROUP)) sample.cgroup = cursor.u64();

@@ -92,7 +92,7 @@ struct CgroupRecord {
   std::string_view path{};
 };
 
-// A thread began or ended, told among its switches.
+// A thread began or ended. It comes from the ring of switches, in order with them.
 struct LifeRecord {
   bool is_over = false;
 };
@@ -117,12 +117,15 @@ struct DeferredChainRecord {
   std::span<const uint64_t> chain{};
 };
 
+// The time of a record that has none, such as one that perf made up from /proc.
+inline constexpr int64_t kNoTime = 0;
+
 struct Record {
   uint32_t event = 0;  // the index among the events being sampled
   uint32_t pid = 0;
   uint32_t tid = 0;
   uint32_t cpu = 0;
-  int64_t time = 0;
+  int64_t time = kNoTime;
   uint64_t id = 0;
   // `monostate` for a record of no interest, or a malformed one.
   std::variant<std::monostate, SampleRecord, MapRecord, NameRecord, ForkRecord, ExitRecord, TallyRecord,

@@ -136,9 +136,10 @@ std::vector<EventCode> resolve_event(const EventSpec& spec) {
   const bool is_cycles = std::ranges::count(kOprofileCycles, lower) != 0;
   int pfm_result = PFM_ERR_NOTFOUND;
   Codes codes = generic_codes(lower);
-  if (const auto id =
-          codes.empty() && lower.find(':') != std::string::npos ? Tracepoints().id_of(name) : std::nullopt)
-    codes = {make_code(PERF_TYPE_TRACEPOINT, *id, "a tracepoint of the kernel")};
+  if (codes.empty() && lower.find(':') != std::string::npos) {
+    const auto id = Tracepoints().id_of(name);
+    if (id) codes = {make_code(PERF_TYPE_TRACEPOINT, *id, "a tracepoint of the kernel")};
+  }
   if (codes.empty() && lower.find('/') == std::string::npos && (!is_cycles || list_core_types().empty()))
     codes = pfm_codes(name, pfm_result);
   if (codes.empty()) codes = is_cycles ? generic_codes("cycles") : sysfs_codes(lower);
@@ -152,7 +153,7 @@ Error explain_event_failure(int code, const EventSpec& spec, EventUse use, const
   if (!is_unsupported(code)) return explain_open_failure(code, name, scope);
   const EventCode event = resolve_event(spec).front();
   const std::string failure = "cannot use " + name;
-  if (event.is_uncore() && (use == EventUse::kSampling || scope.task != -1)) {
+  if (event.is_uncore() && (use == EventUse::kSampling || scope.task != kAllTasks)) {
     return {failure, "its counter is outside the cores, and neither knows tasks nor takes samples",
             "count it with 'ocount --system-wide'"};
   }

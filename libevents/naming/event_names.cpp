@@ -29,7 +29,7 @@ void add_pfm_events(const pfm_pmu_info_t& pmu, std::vector<NamedEvent>& events) 
     pfm_event_info_t info{};
     info.size = sizeof(info);
     if (pfm_get_event_info(index, PFM_OS_NONE, &info) != PFM_SUCCESS) continue;
-    // Of the kernel's own, only the caches are not listed elsewhere.
+    // libpfm4 also has the kernel's generic events. Only those of the caches are not in our own list.
     if (is_generic &&
         (info.equiv == nullptr || std::string_view(info.equiv).find(':') == std::string_view::npos))
       continue;
@@ -50,10 +50,13 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
   for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j <= b.size(); ++j)
-      diagonal = std::exchange(
-          row[j], std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter == b[j - 1] ? 0 : 1)}));
+    size_t diagonal = row[0];
+    ++row[0];
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t above = row[j];
+      row[j] = std::min({above + 1, row[j - 1] + 1, diagonal + (letter == b[j - 1] ? 0 : 1)});
+      diagonal = above;
+    }
   }
   return row.back();
 }

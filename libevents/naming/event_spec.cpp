@@ -94,7 +94,11 @@ EventSpec parse_event_spec(std::string_view text, EventUse use) {
   std::string modifiers;
   while (!rest.empty()) {
     const std::string_view field = take_field(rest, ':');
-    is_modifiers(field) ? void(modifiers += field) : fields.push_back(field);
+    if (is_modifiers(field)) {
+      modifiers += field;
+    } else {
+      fields.push_back(field);
+    }
   }
   const auto take = [&] {
     if (fields.empty()) return std::string_view();
@@ -102,14 +106,15 @@ EventSpec parse_event_spec(std::string_view text, EventUse use) {
     fields.pop_front();
     return field;
   };
-  bool has_words = false;
-  for (; !fields.empty() && is_word(fields.front()); has_words = true) spec.name.append(":").append(take());
-  if (const std::string_view count = use == EventUse::kSampling ? take() : ""; !count.empty()) {
+  const bool has_words = !fields.empty() && is_word(fields.front());
+  while (!fields.empty() && is_word(fields.front())) spec.name.append(":").append(take());
+  const std::string_view count = use == EventUse::kSampling ? take() : "";
+  if (!count.empty()) {
     spec.period = parse_integer(count).value_or(0);
     if (spec.period == 0 || spec.period > INT64_MAX)
       throw bad_event(text, use, sformat("the count '{}' is not a positive number", count));
   }
-  // Without a count, a unit mask's name has joined the event's.
+  // In counting there is no count before the unit mask, so a mask that is a word is already part of the name.
   if (use == EventUse::kSampling || !has_words || fields.size() > 2) spec.unit_mask = take();
   for (bool* const mode : {&spec.kernel, &spec.user}) {
     const std::string_view flag = take();
@@ -124,8 +129,8 @@ EventSpec parse_event_spec(std::string_view text, EventUse use) {
 
 void parse_event_list(std::string_view list, EventUse use, std::vector<EventSpec>& specs) {
   const size_t before = specs.size();
-  uint32_t group = 0;
-  for (std::string_view rest = list; !(rest = trim(rest)).empty();) {
+  uint32_t group = kNoGroup;
+  for (std::string_view rest = trim(list); !rest.empty(); rest = trim(rest)) {
     const size_t length = item_length(rest);
     if (length != 0) {
       specs.push_back(parse_event_spec(rest.substr(0, length), use));
@@ -136,15 +141,15 @@ void parse_event_list(std::string_view list, EventUse use, std::vector<EventSpec
     const char mark = rest.front();
     rest.remove_prefix(1);
     if (mark == ',') continue;
-    if ((mark == '{') != (group == 0)) throw bad_event(list, use, "its braces do not pair up");
+    if ((mark == '{') != (group == kNoGroup)) throw bad_event(list, use, "its braces do not pair up");
     if (mark == '}' && rest.starts_with(':')) {
       const std::string_view modifiers = take_field(rest, ',').substr(1);
       if (!is_modifiers(modifiers)) throw bad_event(list, use, "only u, k and p can follow a group");
       for (EventSpec& spec : std::span(specs).subspan(group - 1)) apply_modifiers(modifiers, spec);
     }
-    group = mark == '{' ? static_cast<uint32_t>(specs.size()) + 1 : 0;
+    group = mark == '{' ? static_cast<uint32_t>(specs.size()) + 1 : kNoGroup;
   }
-  if (group != 0) throw bad_event(list, use, "its braces do not pair up");
+  if (group != kNoGroup) throw bad_event(list, use, "its braces do not pair up");
   if (specs.size() == before) throw bad_event(list, use, "it has no name");
 }
 

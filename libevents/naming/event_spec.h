@@ -10,6 +10,7 @@
 namespace opaline {
 
 inline constexpr size_t kMostEvents = 24;
+inline constexpr uint32_t kNoGroup = 0;
 
 struct EventSpec {
   std::string name;  // with a tracepoint's subsystem, a PMU's terms, or unit masks that come before a count
@@ -18,8 +19,8 @@ struct EventSpec {
   bool kernel = true;
   bool user = true;
   uint8_t precision = 0;
-  uint32_t group = 0;  // the same for the events in one pair of braces; 0 outside them
-  std::string text{};  // as typed
+  uint32_t group = kNoGroup;  // the same for the events in one pair of braces; 0 outside them
+  std::string text{};         // as typed
 
   // Sets the modes and the precision.
   void apply_to(perf_event_attr& attr) const;

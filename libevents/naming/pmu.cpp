@@ -55,7 +55,7 @@ void add_terms(const Pmu& pmu, std::string_view terms, bool allow_names, perf_ev
                           join(names_in(formats), " ")));
     }
     const auto number = value.empty() ? 1 : parse_integer(to_lower(trim(value)));
-    // The kernel leaves such a field for the user to give.
+    // In sysfs, the value "?" means that the user is to give the field.
     if (value != "?" && (!number || !place_bits(format, *number, attr)))
       throw Error(failure, sformat("its value must be a number that fits {}", format));
   }
@@ -121,14 +121,18 @@ Tracepoints::Tracepoints() {
   for (const char* const directory : {"/sys/kernel/tracing/events", "/sys/kernel/debug/tracing/events"}) {
     if (directory_.empty() && access(directory, R_OK | X_OK) == 0) directory_ = directory;
   }
-  if (directory_.empty() && (mount_ = mount_tracefs()))
-    directory_ = sformat("/proc/self/fd/{}/events", mount_.get());
+  if (!directory_.empty()) return;
+  mount_ = mount_tracefs();
+  if (mount_) directory_ = sformat("/proc/self/fd/{}/events", mount_.get());
 }
 
 std::vector<std::string> Tracepoints::names() const {
   std::vector<std::string> names;
   for_each_line(open_regular_file(sformat("{}/available_events", directory_name(directory_))).get(),
-                [&](std::string_view line) { return !names.emplace_back(line).empty(); });
+                [&](std::string_view line) {
+                  names.emplace_back(line);
+                  return !line.empty();
+                });
   std::ranges::sort(names);
   return names;
 }

@@ -64,7 +64,11 @@ db::Event PerfEvent::describe() const {
                               : db::Unit::kCount,
                   .kernel = attr.exclude_kernel == 0,
                   .user = attr.exclude_user == 0};
-  (attr.freq != 0 ? event.frequency : event.period) = attr.sample_period;
+  if (attr.freq != 0) {
+    event.frequency = attr.sample_period;
+  } else {
+    event.period = attr.sample_period;
+  }
   event.requested_frequency = event.frequency;
   // A tracepoint's samples can each stand for another amount.
   if (attr.type == PERF_TYPE_TRACEPOINT && (attr.sample_type & PERF_SAMPLE_PERIOD) != 0) event.period = 0;
@@ -157,9 +161,10 @@ bool PerfHeader::add_record(uint32_t type, std::string_view record) {
         event.name = cursor.c_string();
     }
   }
-  if (type == kEventUpdate && cursor.u64() == kNameUpdate) {
-    if (const auto found = events_by_id_.find(cursor.u64()); found != events_by_id_.end())
-      events[found->second].name = cursor.c_string();
+  if (type == kEventUpdate) {
+    const uint64_t kind = cursor.u64();
+    const auto found = events_by_id_.find(cursor.u64());
+    if (kind == kNameUpdate && found != events_by_id_.end()) events[found->second].name = cursor.c_string();
   }
   return true;
 }

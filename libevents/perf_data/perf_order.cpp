@@ -31,7 +31,7 @@ bool PerfRecordOrder::add(StoredRecord record, RecordSink& sink) {
   if (std::holds_alternative<std::monostate>(decoded.body))
     return load<uint32_t>(record.bytes.data(), header_.order) != PERF_RECORD_SAMPLE;
   // What perf made up from /proc has no time.
-  if (decoded.time <= 0) {
+  if (decoded.time == kNoTime) {
     deliver(record, sink);
     return true;
   }
@@ -91,8 +91,8 @@ void PerfRecordOrder::deliver(const StoredRecord& stored, RecordSink& sink) {
   // that its parent's mappings, and its total of losses at the end repeats the kernel's records.
   const auto* const fork = std::get_if<ForkRecord>(&record.body);
   const bool is_made_up =
-      record.time <= 0 && ((fork != nullptr && fork->parent_pid != record.pid) ||
-                           (has_loss_records_ && std::holds_alternative<LostRecord>(record.body)));
+      record.time == kNoTime && ((fork != nullptr && fork->parent_pid != record.pid) ||
+                                 (has_loss_records_ && std::holds_alternative<LostRecord>(record.body)));
   if (!is_made_up && !std::holds_alternative<TallyRecord>(record.body)) sink.accept(record);
 }
 

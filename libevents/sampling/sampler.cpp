@@ -52,8 +52,9 @@ Sampler::Sampler(Target target, const SamplingRequest& request, size_t buffer_si
       move_to_end(streams_, open_tallies(pid));
     }
   } else {
-    for (const auto& stream : streams_) add_to(*stream, target_.kind == Target::Kind::kSystem ? -1 : 0);
-    if (target_.kind == Target::Kind::kCommand) move_to_end(streams_, open_tallies(0));
+    for (const auto& stream : streams_)
+      add_to(*stream, target_.kind == Target::Kind::kSystem ? kAllTasks : kThisTask);
+    if (target_.kind == Target::Kind::kCommand) move_to_end(streams_, open_tallies(kThisTask));
   }
   std::erase_if(streams_, [](const auto& stream) { return stream->fds().empty(); });
   choose_ring_size(buffer_size, buffer_budget);
@@ -75,7 +76,8 @@ std::vector<EventScope> Sampler::trial_scopes() const {
     std::erase_if(cpus, [&](int cpu) { return !is_sampled(cpu); });
   std::vector<EventScope> scopes;
   scopes.reserve(cpus.size());
-  for (const int cpu : cpus) scopes.push_back({target_.kind == Target::Kind::kSystem ? -1 : 0, cpu});
+  for (const int cpu : cpus)
+    scopes.push_back({target_.kind == Target::Kind::kSystem ? kAllTasks : kThisTask, cpu});
   return scopes;
 }
 
@@ -158,8 +160,8 @@ bool Sampler::attach_threads(pid_t pid) {
   constexpr size_t kMostRounds = 8;
   HashSet<pid_t> attached;
   bool found = false;
-  for (size_t round = 0, before = SIZE_MAX; round < kMostRounds && before != attached.size(); ++round) {
-    before = attached.size();
+  for (size_t round = 0; round < kMostRounds; ++round) {
+    const size_t before = attached.size();
     for (const pid_t task : list_tasks(sformat("/proc/{}/task", pid))) {
       if (attached.contains(task)) continue;
       attached.insert(task);
@@ -167,6 +169,7 @@ bool Sampler::attach_threads(pid_t pid) {
         if (stream->role() != Role::kTallies) found |= add_to(*stream, task);
       }
     }
+    if (attached.size() == before) break;
   }
   return found;
 }
@@ -253,7 +256,8 @@ void Sampler::map_rings() {
     }
     for (const auto& stream : streams_) stream->unmap();
     const bool shrink_samples = sample_ring_size_ > smallest && sample_ring_size_ >= tracking_ring_size_;
-    (shrink_samples ? sample_ring_size_ : tracking_ring_size_) /= 2;
+    size_t& shrunk = shrink_samples ? sample_ring_size_ : tracking_ring_size_;
+    shrunk /= 2;
   }
   if (sample_ring_size_ < wanted) {
     notify_(
@@ -275,7 +279,11 @@ void Sampler::connect(Stream& stream) {
 void Sampler::start_tracking() {
   for (const auto& stream : streams_) {
     if (stream->role() != Role::kTracking) continue;
-    target_.kind == Target::Kind::kCommand ? stream->expect_enabling() : stream->set_enabled(true);
+    if (target_.kind == Target::Kind::kCommand) {
+      stream->expect_enabling();
+    } else {
+      stream->set_enabled(true);
+    }
   }
 }
 
@@ -284,7 +292,11 @@ void Sampler::start_sampling() {
   const bool is_from_exec = target_.kind == Target::Kind::kCommand && target_.samples_from_exec;
   for (const auto& stream : streams_) {
     if (stream->role() == Role::kTracking) continue;
-    is_from_exec ? stream->expect_enabling() : stream->set_enabled(true);
+    if (is_from_exec) {
+      stream->expect_enabling();
+    } else {
+      stream->set_enabled(true);
+    }
   }
   time_before_sampling_.clear();
   for (const PlannedEvent& event : plan_.events) time_before_sampling_.push_back(time_on_cpus_of(event));
@@ -323,7 +335,7 @@ void Sampler::finish(RecordSink& sink) {
 bool Sampler::open_cpu(int cpu) {
   Streams added = streams_for(cpu);
   for (const auto& stream : added) {
-    if (!stream->add(scope_for(*stream, -1)) || !try_map(*stream)) return false;
+    if (!stream->add(scope_for(*stream, kAllTasks)) || !try_map(*stream)) return false;
   }
   for (auto& stream : added) {
     connect(*stream);
@@ -334,13 +346,15 @@ bool Sampler::open_cpu(int cpu) {
 }
 
 std::vector<std::string> Sampler::follow_hotplug(RecordSink& sink) {
-  // Events that follow a task survive by themselves.
+  // An event that follows a task goes on working when its CPU comes back.
   if (target_.kind != Target::Kind::kSystem) return {};
   std::vector<std::string> notes;
   std::vector<int> covered;
   std::vector<int> dead;
   for (const auto& stream : streams_) {
-    if (stream->role() == Role::kTracking) (stream->has_died() ? dead : covered).push_back(stream->cpu());
+    if (stream->role() != Role::kTracking) continue;
+    std::vector<int>& cpus = stream->has_died() ? dead : covered;
+    cpus.push_back(stream->cpu());
   }
   for (const int cpu : dead) {
     drain(sink);
@@ -356,8 +370,9 @@ std::vector<std::string> Sampler::follow_hotplug(RecordSink& sink) {
   return notes;
 }
 
-// A task's event on one CPU is "enabled" while the task runs on any, so that time says little. But the
-// tracking event on the same CPU never waits for a counter.
+// How long the target's tasks ran on the event's CPUs. The event's own time enabled does not say, since that
+// includes their time on other CPUs. The tracking events never wait for a counter, so their time running
+// does.
 uint64_t Sampler::time_on_cpus_of(const PlannedEvent& event) const {
   if (!event.is_hardware() || target_.kind == Target::Kind::kSystem) return 0;
   uint64_t total = 0;

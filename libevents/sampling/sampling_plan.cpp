@@ -38,7 +38,7 @@ bool tells_of_preemption(KernelLevel level) {
 
 // A driver refuses a group that could never fit, and one that does not fit beside pinned events never runs.
 bool has_room_for_tally(const PlannedEvent& event) {
-  const EventScope scope{.cpu = event.cpus.empty() ? -1 : event.cpus.front()};
+  const EventScope scope{.cpu = event.cpus.empty() ? kAnyCpu : event.cpus.front()};
   perf_event_attr tally = tally_attr(event.attr);
   tally.disabled = 0;
   const UniqueFd leader = open_perf_event(event.attr, scope);
@@ -88,7 +88,7 @@ class Planner {
   void choose_tallies() {
     const bool shares_counters =
         request_.events.size() > 1 && std::ranges::count_if(plan_.events, &PlannedEvent::is_hardware) > 1;
-    const bool follows_tasks = scopes_.front().task != -1;
+    const bool follows_tasks = scopes_.front().task != kAllTasks;
     for (PlannedEvent& event : plan_.events) {
       event.is_audited &= follows_tasks;
       event.has_tallies =
@@ -129,7 +129,7 @@ class Planner {
 
   void ask_for_stacks(perf_event_attr& attr) const {
     // Only its callers tell whether an idle CPU is serving an interrupt.
-    const bool sees_idle_cpus = scopes_.front().task == -1 && attr.exclude_kernel == 0;
+    const bool sees_idle_cpus = scopes_.front().task == kAllTasks && attr.exclude_kernel == 0;
     if (plan_.stacks != db::StackMode::kFlat || sees_idle_cpus) attr.sample_type |= PERF_SAMPLE_CALLCHAIN;
     attr.exclude_callchain_kernel = attr.exclude_kernel;  // newer kernels want the privilege even so
     attr.exclude_callchain_user = plan_.stacks == db::StackMode::kFlat && sees_idle_cpus;
@@ -203,21 +203,22 @@ class Planner {
                                                                                          : spec.period;
     const bool by_frequency = spec.period == 0 && period != 1;
     const auto number = parse_integer(spec.unit_mask);
-    return {{.name = number ? spec.name : spec.full_name(),
-             .description = code.description,
-             .period = period,
-             .frequency = by_frequency ? frequency_ : 0,
-             .requested_frequency = by_frequency ? request_.frequency : 0,
-             .unit_mask = number.value_or(0),
-             .unit = code.is_clock() ? db::Unit::kNanoseconds : db::Unit::kCount,
-             .kernel = code.attr.exclude_kernel == 0,
-             .user = code.attr.exclude_user == 0,
-             .core_type = code.core_type},
-            sampling_attr(code.attr, code.is_clock() ? timer_period(period) : period),
-            // A clock counts on in the modes that it does not sample.
-            period != 1 && (!code.is_clock() || (spec.kernel && spec.user)),
-            false,
-            code.cpus};
+    return {
+        {.name = number ? spec.name : spec.full_name(),
+         .description = code.description,
+         .period = period,
+         .frequency = by_frequency ? frequency_ : 0,
+         .requested_frequency = by_frequency ? request_.frequency : 0,
+         .unit_mask = number.value_or(0),
+         .unit = code.is_clock() ? db::Unit::kNanoseconds : db::Unit::kCount,
+         .kernel = code.attr.exclude_kernel == 0,
+         .user = code.attr.exclude_user == 0,
+         .core_type = code.core_type},
+        sampling_attr(code.attr, code.is_clock() ? timer_period(period) : period),
+        // A clock goes on counting in a mode that it does not sample, so its count cannot be audited then.
+        period != 1 && (!code.is_clock() || (spec.kernel && spec.user)),
+        false,
+        code.cpus};
   }
 
   // Given a frequency, the kernel starts each new task at a period of 1 and takes many samples to settle.
@@ -256,9 +257,11 @@ class Planner {
       const auto scope =
           std::ranges::find_if(scopes_, [&](const EventScope& one) { return code.covers(one.cpu); });
       if (scope == scopes_.end()) continue;
-      if (const int refusal = try_open(events.emplace_back(describe(spec, code)), code, *scope); refusal != 0)
-        return refusal;
-      if (!fix_cycle_period(events.back(), code) && request_.events.empty()) return EBUSY;
+      PlannedEvent& event = events.emplace_back(describe(spec, code));
+      const int refusal = try_open(event, code, *scope);
+      if (refusal != 0) return refusal;
+      const bool has_counter = fix_cycle_period(event, code);
+      if (!has_counter && request_.events.empty()) return EBUSY;
     }
     if (events.empty()) return ENODEV;
     if (const std::string notice = describe_uncovered(spec, codes); !notice.empty()) notify_(notice);

@@ -18,7 +18,9 @@ Stream::Stream(Role role, uint32_t event, int cpu, const perf_event_attr& attr, 
 bool Stream::add(EventScope scope) {
   scope.cpu = cpu_;
   UniqueFd fd = open_perf_event(attr_, scope);
-  return fd && fds_.emplace_back(std::move(fd));
+  if (!fd) return false;
+  adopt(std::move(fd));
+  return true;
 }
 
 bool Stream::map(size_t size) {
@@ -56,7 +58,8 @@ bool Stream::has_died() {
   return last_running_ns_ == before;
 }
 
-// The kernel tells of a loss in two ways, each a running total.
+// The kernel tells of a loss both in a record and when the event is read. Either gives a running total, so
+// only what exceeds the last one is new.
 void Stream::report_lost(uint64_t total, RecordSink& sink) {
   if (total <= lost_reported_) return;
   sink.accept({.event = next_.event, .time = next_.time, .body = LostRecord{total - lost_reported_}});
@@ -72,7 +75,8 @@ void Stream::report_gap(RecordSink& sink) const {
   sink.accept({.event = next_.event, .time = last_time_, .body = GapRecord{kind}});
 }
 
-// The record of a loss comes only with the next write, which may be much later or never.
+// The kernel writes its record of a loss only with the next record, which may be much later or never. So a
+// ring that is nearly full is taken to have overflowed.
 void Stream::notice_overflow(RecordSink& sink) {
   const uint64_t large_record =
       512 + uint64_t{attr_.sample_stack_user} + ((attr_.sample_type & PERF_SAMPLE_CALLCHAIN) != 0 ? 1024 : 0);
@@ -86,8 +90,8 @@ void Stream::finish(RecordSink& sink) {
   const EventReading reading = read();
   report_lost(reading.lost, sink);
   // An older kernel keeps no total, but the event's own count says how many samples there should be.
-  if ((attr_.read_format & kFormatLost) == 0 && overflow_at_ == ring_.tail() && overflow_at_ != 0 &&
-      attr_.freq == 0 && attr_.sample_period != 0) {
+  if ((attr_.read_format & kFormatLost) == 0 && overflow_at_ == ring_.tail() && attr_.freq == 0 &&
+      attr_.sample_period != 0) {
     const uint64_t expected = reading.value / attr_.sample_period;
     report_lost(expected - std::min(expected, samples_), sink);
   }
@@ -103,18 +107,20 @@ bool Stream::load_next() {
 // A thread that starts during an attach can both inherit an event and get one of its own.
 bool Stream::is_duplicate() {
   if (fds_.size() == 1) return false;
-  // A birth is told by the parent's event, and a number can be used again.
+  // The record of a new thread comes from its parent's event, so its id says nothing about the thread's own.
   if (std::holds_alternative<LifeRecord>(next_.body)) return false;
   if (event_id_by_thread_.size() > fds_.size() * 4 + 1024) event_id_by_thread_.clear();
-  return event_id_by_thread_.try_emplace(next_.tid, next_.id).first->second != next_.id;
+  const auto first_event = event_id_by_thread_.try_emplace(next_.tid, next_.id).first;
+  return first_event->second != next_.id;
 }
 
-// A full ring alone is no cause for hurry: after a pause, reading soon catches up.
+// Whether the ring is nearly full and still filling. Being full is not enough, since after a pause the
+// reading soon catches up.
 bool Stream::is_falling_behind() {
   constexpr uint64_t kSamplesPerLook = 8;
   if (attr_.sample_stack_user != 0 && samples_ % kSamplesPerLook == 0) {
     const uint64_t backlog = ring_.head() - ring_.tail();
-    is_behind_ = backlog > ring_.size() / 4 * 3 && backlog >= last_backlog_;
+    is_behind_ = backlog > ring_.size() / 4 * 3 && last_backlog_ && backlog >= *last_backlog_;
     last_backlog_ = backlog;
   }
   return is_behind_;
@@ -162,8 +168,10 @@ void Stream::deliver(RecordSink& sink) {
   if (ring_.tail() == overflow_at_) report_gap(sink);
 }
 
-// Whatever caused a record that is in the first look at the heads was written before that record, so it is
-// in the second look. That orders the CPUs with no clock, no delay and no copying.
+// The heads of all rings are read twice. If a record is there at the first look, anything that led to it
+// (such as a mapping on another CPU) was written earlier, and so is there at the second. Merging up to the
+// second look, until all of the first has been passed on, thus orders the CPUs with no clock, delay or
+// copying.
 void drain_in_order(std::span<const std::unique_ptr<Stream>> streams, RecordSink& sink) {
   for (const auto& stream : streams) stream->must_reach_ = stream->ring_.head();
   for (const auto& stream : streams) stream->may_reach_ = stream->ring_.head();
@@ -171,7 +179,7 @@ void drain_in_order(std::span<const std::unique_ptr<Stream>> streams, RecordSink
   std::vector<Stream*> heap;
   size_t unfinished = 0;
   for (const auto& stream : streams) {
-    stream->last_backlog_ = UINT64_MAX;
+    stream->last_backlog_.reset();
     stream->is_behind_ = false;
     stream->notice_overflow(sink);
     if (stream->ring_.tail() < stream->must_reach_) ++unfinished;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -16,9 +17,9 @@ class Stream {
  public:
   enum class Role : uint8_t {
     kSamples,
-    kTracking,  // mappings and tasks, apart so that a flood of samples cannot push them out
+    kTracking,  // mappings and tasks, kept apart so that a flood of samples cannot push them out
     kTallies,   // the counts of tasks that end; apart because any CPU may write them
-    kSwitches,  // when threads come and go; small, so that losing stacks loses no time
+    kSwitches,  // when threads enter and leave a CPU; apart, so that losing stacks loses no time
   };
 
   // `clock_offset` is what this process's monotonic clock is ahead of the kernel's.
@@ -32,6 +33,8 @@ class Stream {
   // Both return false, with `errno` set, on failure.
   bool add(EventScope scope);
   bool map(size_t size);
+  // Like `add`, for an event that is already open.
+  void adopt(UniqueFd fd) { fds_.push_back(std::move(fd)); }
   void unmap() { ring_ = {}; }
   // Points the events that were added since the last call at the ring, and enables them if the others are.
   void connect();
@@ -72,16 +75,16 @@ class Stream {
   Ring ring_;
   RecordDecoder decoder_;
   Record next_;
-  uint64_t must_reach_ = 0;  // positions in the ring, for one drain
-  uint64_t may_reach_ = 0;
-  uint64_t overflow_at_ = 0;  // where the ring was found full, until the kernel's record of the loss
-  int64_t last_time_ = 0;     // of the last record that was delivered
+  uint64_t must_reach_ = 0;              // the ring's head at a drain's first look
+  uint64_t may_reach_ = 0;               // and at its second
+  std::optional<uint64_t> overflow_at_;  // the head when the ring was last found full
+  int64_t last_time_ = 0;                // of the last record that was delivered
   uint64_t samples_ = 0;
   uint64_t counted_twice_ = 0;  // the periods of duplicate samples
   uint64_t lost_in_records_ = 0;
   uint64_t lost_reported_ = 0;
   uint64_t last_running_ns_ = 0;
-  uint64_t last_backlog_ = 0;
+  std::optional<uint64_t> last_backlog_;  // in this drain
   bool is_behind_ = false;
   HashMap<uint32_t, uint64_t> event_id_by_thread_;
   HashMap<uint32_t, uint64_t> period_by_thread_;
