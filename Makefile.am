@@ -157,9 +157,11 @@ include tests/unit/libutil/sources.am
 tests_unit_tests_LDADD = $(collect_libraries) $(report_libraries) -lpfm $(POPT_LIBS) $(GTEST_LIBS)
 endif
 
-EXTRA_PROGRAMS = bench/simulate
+EXTRA_PROGRAMS = bench/simulate bench/unwind_accuracy
 bench_simulate_SOURCES = bench/simulate.cpp
 bench_simulate_LDADD = $(base_libraries) $(POPT_LIBS) $(CORE_LIBS)
+bench_unwind_accuracy_SOURCES = bench/unwind_accuracy.cpp bench/rule_comparison.cpp bench/rule_comparison.h
+bench_unwind_accuracy_LDADD = $(bench_simulate_LDADD)
 
 # Built by `./dev fuzz`, each from the source of its name.
 AM_DEFAULT_SOURCE_EXT = .cpp

@@ -4,6 +4,8 @@
 
 #include <numeric>
 
+#include "libimage/elf/elf_file.h"
+
 namespace opaline {
 namespace {
 
@@ -30,6 +32,11 @@ constexpr auto kRiscv = [] {
   slots[0] = 32;
   return slots;
 }();
+constexpr auto kMips = [] {
+  auto slots = kRiscv;
+  slots[26] = slots[27] = kX;  // the kernel's own, and it warns if asked for them
+  return slots;
+}();
 constexpr auto kPowerPc = [] {
   auto slots = in_order<37>();
   slots[32] = 33;
@@ -47,22 +54,19 @@ constexpr std::array kCpus = {
         .pc = 16,
         .sp = 7,
         .fp = 6,
-        .frame_setups = {"\x48\x89\xe5", "\x48\x8b\xec"},
         .signal_return = {"\x48\xc7\xc0\x0f\0\0\0\x0f\x05"sv, 40, kX86_64Context}},
     Cpu{.machine = EM_386,
         .word_size = 4,
         .slots = kI386,
         .pc = 8,
         .sp = 4,
-        .fp = 5,
-        .frame_setups = {"\x89\xe5"}},
+        .fp = 5},
     Cpu{.machine = EM_AARCH64,
         .slots = kAarch64,
         .pc = 32,
         .sp = 31,
         .link = 30,
         .fp = 29,
-        .frame_setups = {"\xfd\x03\0\x91"sv},
         .signal_return = {"\x68\x11\x80\xd2\x01\0\0\xd4"sv, kGenericContext + 8, kAarch64}},
     Cpu{.machine = EM_ARM, .word_size = 4, .slots = kArm, .pc = 15, .sp = 13, .link = 14, .fp = 11},
     Cpu{.machine = EM_RISCV,
@@ -71,9 +75,12 @@ constexpr std::array kCpus = {
         .sp = 2,
         .link = 1,
         .signal_return = {"\x93\x08\xb0\x08\x73\0\0\0"sv, kGenericContext, kRiscv}},
+    Cpu{.machine = EM_MIPS, .word_size = 4, .slots = kMips, .pc = 32, .sp = 29, .link = 31},
     Cpu{.machine = EM_PPC64, .slots = kPowerPc, .pc = 33, .sp = 1, .link = 32},
     Cpu{.machine = EM_PPC, .word_size = 4, .slots = kPowerPc, .pc = 33, .sp = 1, .link = 32},
 };
+// ELF has one number for both.
+constexpr Cpu kMips64{.machine = EM_MIPS, .slots = kMips, .pc = 32, .sp = 29, .link = 31};
 
 }  // namespace
 
@@ -92,11 +99,17 @@ const Cpu* find_cpu(uint16_t machine) {
   return nullptr;
 }
 
+const Cpu* find_cpu(const ElfFile& file) {
+  const uint16_t machine = file.header().e_machine;
+  return machine == EM_MIPS && file.is_64_bit() ? &kMips64 : find_cpu(machine);
+}
+
 const Cpu* find_cpu(std::string_view architecture, unsigned word_size) {
   const bool wide = word_size == 8;
   if (architecture == "x86_64" || architecture.ends_with("86")) return find_cpu(wide ? EM_X86_64 : EM_386);
   if (architecture.starts_with("aarch64") || architecture.starts_with("arm"))
     return find_cpu(wide ? EM_AARCH64 : EM_ARM);
+  if (architecture.starts_with("mips")) return wide ? &kMips64 : find_cpu(EM_MIPS);
   if (architecture.starts_with("ppc")) return find_cpu(wide ? EM_PPC64 : EM_PPC);
   return architecture == "riscv64" && wide ? find_cpu(EM_RISCV) : nullptr;
 }

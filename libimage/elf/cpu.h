@@ -9,6 +9,8 @@
 
 namespace opaline {
 
+class ElfFile;
+
 // A register's slot is its DWARF number. Those with none, or a high one, follow the rest.
 inline constexpr size_t kRegisterSlots = 34;
 inline constexpr uint8_t kNoSlot = 0xff;
@@ -29,7 +31,6 @@ struct Cpu {
   uint8_t link = kNoSlot;  // none where a call pushes the return address
   // None where frame pointers do not lead to the usual pair of frame pointer and return address.
   uint8_t fp = kNoSlot;
-  std::array<std::string_view, 2> frame_setups{};  // the ways to write "copy the stack pointer to `fp`"
   SignalReturn signal_return{};
 
   // The registers to ask the kernel for, as in `sample_regs_user`.
@@ -38,6 +39,7 @@ struct Cpu {
 
 // Null for a CPU that the unwinder does not know.
 const Cpu* find_cpu(uint16_t machine);
+const Cpu* find_cpu(const ElfFile& file);
 // By the name that `uname -m` gives. A 64-bit kernel can run 32-bit programs, and the other way round
 // a name stands for its whole family.
 const Cpu* find_cpu(std::string_view architecture, unsigned word_size);

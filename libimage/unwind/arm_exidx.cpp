@@ -8,6 +8,28 @@ namespace {
 constexpr uint32_t kCannotUnwind = 1;
 constexpr uint32_t kCompactModel = 0x80000000;
 
+// Follows ARM stack operations by symbol, and so builds a rule.
+class ArmRuleBuilder {
+ public:
+  static constexpr uint8_t kSp = 13;
+  static constexpr uint8_t kLr = 14;
+  static constexpr uint8_t kPc = 15;
+
+  void move(int32_t bytes) { top_.offset += bytes; }
+  void switch_to(uint8_t slot) { top_ = {slot}; }
+  // `registers` has a bit for each.
+  void pop(uint32_t registers);
+
+  [[nodiscard]] int32_t moved() const { return top_.offset; }
+  [[nodiscard]] bool has_popped(uint8_t slot) const { return (popped_ >> slot & 1) != 0; }
+  [[nodiscard]] UnwindRule finish() const;
+
+ private:
+  Location top_{kSp};
+  uint32_t popped_ = 0;
+  std::array<Location, 16> places_{};
+};
+
 uint32_t word_at(const ElfFile& file, uint32_t address) {
   return ByteCursor(file.read_address(address, 4), file.byte_order()).u32();
 }
@@ -65,8 +87,6 @@ bool apply(uint8_t code, ByteCursor& operands, ArmRuleBuilder& builder) {
   return true;
 }
 
-}  // namespace
-
 void ArmRuleBuilder::pop(uint32_t registers) {
   popped_ |= registers;
   for (; registers != 0; registers &= registers - 1) {
@@ -87,6 +107,8 @@ UnwindRule ArmRuleBuilder::finish() const {
   }
   return rule;
 }
+
+}  // namespace
 
 std::optional<UnwindRule> decode_exidx_instructions(std::span<const uint8_t> instructions) {
   constexpr uint8_t kFinish = 0xb0;
@@ -115,6 +137,18 @@ std::optional<UnwindRule> exidx_rule_at(const ElfFile& file, uint64_t address) {
   }
   const auto instructions = low == 0 ? std::vector<uint8_t>() : instructions_of(file, entry(low - 1) + 4);
   return instructions.empty() ? std::nullopt : decode_exidx_instructions(instructions);
+}
+
+std::vector<uint64_t> exidx_starts(const ElfFile& file) {
+  const GElf_Phdr* const index = file.program_header(PT_ARM_EXIDX);
+  if (index == nullptr || file.header().e_machine != EM_ARM) return {};
+  const std::string entries = file.read_address(index->p_vaddr, static_cast<size_t>(index->p_filesz));
+  std::vector<uint64_t> starts;
+  for (size_t at = 0; at + 8 <= entries.size(); at += 8) {
+    const auto word = load<uint32_t>(&entries[at], file.byte_order());
+    starts.push_back(follow(static_cast<uint32_t>(index->p_vaddr + at), word) & ~1U);
+  }
+  return starts;
 }
 
 }  // namespace opaline

@@ -131,12 +131,35 @@ std::optional<CfiFunction> CfiTable::function_at(uint64_t position) {
   return entry && common ? CfiFunction::parse(*common, entry->body, entry->end) : std::nullopt;
 }
 
-std::optional<CfiRow> CfiTable::row_at(const Cpu& cpu, uint64_t address) {
+size_t CfiTable::functions_up_to(uint64_t address) {
   size_t low = 0;
   for (size_t high = functions_; low < high;) {
     const size_t middle = std::midpoint(low, high);
     index_entry(middle).start <= address ? low = middle + 1 : high = middle;
   }
+  return low;
+}
+
+std::optional<AddressRange> CfiTable::function_around(uint64_t address) {
+  const size_t count = functions_up_to(address);
+  const auto function = count == 0 ? std::nullopt : function_at(index_entry(count - 1).position);
+  if (!function || address - function->start >= function->size) return std::nullopt;
+  return AddressRange{function->start, function->start + function->size};
+}
+
+std::vector<AddressRange> CfiTable::functions() {
+  std::vector<AddressRange> ranges;
+  // The count comes from the file, and may be a lie.
+  for (size_t i = 0; i < std::min<uint64_t>(functions_, file_.size() / kPairSize); ++i) {
+    if (const auto function = function_at(index_entry(i).position))
+      ranges.push_back({function->start, function->start + function->size});
+  }
+  std::ranges::sort(ranges, {}, &AddressRange::start);
+  return ranges;
+}
+
+std::optional<CfiRow> CfiTable::row_at(const Cpu& cpu, uint64_t address) {
+  const size_t low = functions_up_to(address);
   if (low == 0) return std::nullopt;
   const uint64_t position = index_entry(low - 1).position;
   const auto place = places_.find(static_cast<uint32_t>(low));

@@ -6,6 +6,11 @@
 
 namespace opaline {
 
+struct AddressRange {
+  uint64_t start = 0;
+  uint64_t end = 0;
+};
+
 // Finds the entries of `.eh_frame` or `.debug_frame`. A browser's table has many megabytes, so each entry is
 // read from the file when it is needed. Only a compressed table is held whole.
 class CfiTable {
@@ -16,6 +21,10 @@ class CfiTable {
   CfiTable(const ElfFile& file, Source source, size_t memory_limit);
 
   std::optional<CfiRow> row_at(const Cpu& cpu, uint64_t address);
+  // Nothing unless an entry covers the address.
+  std::optional<AddressRange> function_around(uint64_t address);
+  // All entries, sorted by start.
+  std::vector<AddressRange> functions();
 
   [[nodiscard]] bool is_over_limit() const { return is_over_limit_; }
   [[nodiscard]] size_t memory() const;
@@ -37,6 +46,7 @@ class CfiTable {
   std::optional<uint64_t> unpack(size_t memory_limit);
   void build_index(uint64_t begin, uint64_t end, size_t memory_limit);
   IndexEntry index_entry(size_t number);
+  size_t functions_up_to(uint64_t address);
   std::string_view read(uint64_t position, size_t size);
   std::optional<Entry> entry_at(uint64_t position);
   std::optional<CfiFunction> function_at(uint64_t position);

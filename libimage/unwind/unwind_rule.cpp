@@ -134,6 +134,7 @@ class Evaluator {
 StepResult explain_failure(const UnwindRule& rule, const StackCopy& stack, const Evaluator& evaluator) {
   // What is taken for a frame pointer and leads much further is hardly one.
   constexpr uint64_t kPlausibleStack = 1 << 20;
+  if (rule.is_inferred) return evaluator.left_copy() ? StepResult::kPastCopy : StepResult::kNoRule;
   if (rule.kind != Kind::kFramePointer)
     return evaluator.left_copy() ? StepResult::kPastCopy : StepResult::kBadFrame;
   return evaluator.left_copy() && evaluator.cfa() - stack.start < kPlausibleStack ? StepResult::kPastCopy
@@ -231,7 +232,7 @@ StepResult step_to_caller(const Cpu& cpu, const UnwindRule& rule, const StackCop
   if (!return_address || !is_progress(cpu, rule, registers, evaluator.cfa()))
     return explain_failure(rule, stack, evaluator);
   if (*return_address == 0)
-    return rule.kind == Kind::kCall ? StepResult::kOutermost : explain_failure(rule, stack, evaluator);
+    return rule.kind == Kind::kCall && !rule.is_inferred ? StepResult::kOutermost : explain_failure(rule, stack, evaluator);
 
   // Locations refer to this frame's registers, so none may change before all are read.
   std::array<uint64_t, kRegisterSlots> restored;  // NOLINT(cppcoreguidelines-pro-type-member-init)

@@ -9,6 +9,11 @@
 
 namespace opaline {
 
+enum class CodePosition : uint8_t {
+  kInterrupted,  // the instruction was about to run
+  kInCall,       // a return address less one
+};
+
 // base + offset, or the word on the stack at that address.
 struct Location {
   static constexpr uint8_t kCfa = 0xf0;         // the caller's stack pointer
@@ -43,7 +48,7 @@ struct UnwindRule {
     kOutermost,
     kCall,
     kSignal,        // leads to an interrupted instruction, not to a return address
-    kFramePointer,  // an assumption about code without tables
+    kFramePointer,  // an assumption about generated code
   };
 
   Kind kind = Kind::kUnknown;
@@ -53,6 +58,8 @@ struct UnwindRule {
   std::vector<Operation> operations{};
   // For the quick way: how far below the CFA the saved words lie, or 0 if they lie elsewhere too.
   uint32_t plain_reach = 0;
+  // Worked out from instructions, so the return address that it gives must be checked.
+  bool is_inferred = false;
 
   void find_plain_reach();
   bool operator==(const UnwindRule&) const = default;

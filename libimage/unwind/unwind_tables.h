@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "libimage/elf/image_files.h"
@@ -8,28 +9,16 @@
 
 namespace opaline {
 
-enum class CodePosition : uint8_t {
-  kInterrupted,  // the instruction was about to run
-  kInCall,       // a return address less one
-};
+class RuleInference;
 
-// Some code around an instruction, within its segment.
-struct CodeWindow {
-  std::string code;
-  size_t position = 0;
-
-  [[nodiscard]] std::string_view from(size_t skipped) const {
-    return std::string_view(code).substr(std::min(position + skipped, code.size()));
-  }
-};
-
-// An image's unwinding rules by offset. Each is worked out once, and shared by all processes.
-// Use from one thread.
+// An image's unwinding rules by offset, from its tables or else from its instructions. Each is worked out once,
+// and shared by all processes. Use from one thread.
 class UnwindTables {
  public:
   // `files` must have a binary, and outlive this object. A table that needs more than `memory_limit` is not
   // used.
   UnwindTables(const ImageFiles& files, size_t memory_limit);
+  ~UnwindTables();
 
   // Null for a CPU that the unwinder does not know.
   [[nodiscard]] const Cpu* cpu() const { return cpu_; }
@@ -42,6 +31,11 @@ class UnwindTables {
     if (is_new) entry.value() = rule_id(offset, position);
     return rules_[entry->second];
   }
+
+  // The check for a return address that an inferred rule gave: whether a call that can lead to the frame before
+  // precedes it, or a signal handler returns there. `offset` is the return address less one, and `callee` that
+  // frame's offset if it is in this image.
+  bool is_caller(uint64_t offset, std::optional<uint64_t> callee);
 
   // The offset at which the function starts, if the tables have it.
   std::optional<uint64_t> function_start(uint64_t offset);
@@ -60,10 +54,10 @@ class UnwindTables {
 
   uint32_t rule_id(uint64_t offset, CodePosition position);
   std::optional<CfiRow> from_cfi(uint64_t address);
-  [[nodiscard]] std::optional<UnwindRule> from_arm_code(uint64_t address, CodePosition position,
-                                                        const CodeWindow& window) const;
-  [[nodiscard]] UnwindRule without_tables(uint64_t address, CodePosition position,
-                                          const CodeWindow& window) const;
+  UnwindRule without_cfi(uint64_t address, CodePosition position);
+  bool is_start_code(uint64_t address);
+  // Null for a CPU without a decoder.
+  RuleInference* inference();
 
   const ImageFiles& files_;
   const ElfFile& binary_;
@@ -71,6 +65,7 @@ class UnwindTables {
   size_t memory_limit_;
   bool is_over_limit_ = false;
   std::array<std::optional<CfiTable>, 2> tables_;  // by source
+  std::unique_ptr<RuleInference> inference_;
   HashMap<uint32_t, uint32_t> rule_ids_;
   HashMap<uint64_t, KnownRow> rows_;  // the latest in each stretch of code
   Interner<UnwindRule> rules_;

@@ -5,7 +5,6 @@
 #include <filesystem>
 
 #include "libimage/unwind/arm_exidx.h"
-#include "libimage/unwind/arm_leaf.h"
 #include "libimage/unwind/unwind_tables.h"
 #include "libutil/bytes.h"
 #include "tests/unit/samples.h"
@@ -40,35 +39,6 @@ TEST(ArmExidx, FollowsEachKindOfInstruction) {
   EXPECT_EQ(arm_caller(by_exidx({0xc9, 0x81, 0xb1, 0x08, 0x84, 0x00})), Caller(105, 24));  // d8, d9; r3; lr
   EXPECT_FALSE(by_exidx({0x80, 0x00}));
   EXPECT_FALSE(by_exidx({0x84}));
-}
-
-template <typename Unit>
-std::vector<Caller> callers_at_each(const std::vector<Unit>& instructions,
-                                    const std::optional<UnwindRule>& body) {
-  std::string code;
-  for (const Unit instruction : instructions) append_integer(code, instruction, std::endian::little);
-  const size_t size = code.size();
-  code += code;
-  std::vector<Caller> callers;
-  for (size_t at = 0; at < size; at += sizeof(Unit))
-    callers.push_back(arm_caller(arm_leaf_rule(code, at, body)));
-  return callers;
-}
-
-TEST(ArmLeaf, IsRightInPrologueBodyAndEpilogue) {
-  const auto body = by_exidx({0x01, 0xa8});
-  const std::vector<Caller> expected = {{kLink, 0}, {kLink, 0}, {101, 8}, {103, 16}, {103, 16}, {101, 8}};
-  // mov r0, r1; push {r4, lr}; sub sp, #8; blx r3; add sp, #8; pop {r4, pc}
-  EXPECT_EQ(callers_at_each<uint16_t>({0x4608, 0xb510, 0xb082, 0x4798, 0xb002, 0xbd10}, body), expected);
-  EXPECT_EQ(callers_at_each<uint32_t>(
-                {0xe1a00001, 0xe92d4010, 0xe24dd008, 0xe12fff33, 0xe28dd008, 0xe8bd8010}, body),
-            expected);
-}
-
-TEST(ArmLeaf, KnowsThatVariableArgumentsArePushedFirst) {
-  // push {r3}; push {r4, lr}; blx r3
-  EXPECT_EQ(callers_at_each<uint16_t>({0xb408, 0xb510, 0x4798}, by_exidx({0xa8, 0x00})),
-            (std::vector<Caller>{{kLink, 0}, {kLink, 4}, {101, 12}}));
 }
 
 TEST(Step, TellsWhyItStops) {
@@ -113,7 +83,7 @@ void expect_same_rule(const UnwindRule& rule, Dwarf_Frame* frame) {
 // Returns how many of the addresses that it tried have a rule.
 int compare_with_libdw(const std::string& path) {
   const auto file = ElfFile::open(path);
-  const Cpu* const cpu = file ? find_cpu(file->header().e_machine) : nullptr;
+  const Cpu* const cpu = file ? find_cpu(*file) : nullptr;
   if (cpu == nullptr) return 0;
   CfiTable table(*file, CfiTable::Source::kEhFrame, 0);
   const ElfHandle elf = file->new_handle();

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "libimage/elf/elf_file.h"
+
+namespace opaline {
+
+// The sorted link-time addresses, without the Thumb bit, at which functions start. They come from unwind entries
+// and, for a CPU with a decoder, from following the code that has none. That takes time in proportion to its size.
+std::vector<uint64_t> find_function_starts(const ElfFile& file);
+
+}  // namespace opaline

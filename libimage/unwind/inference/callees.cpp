@@ -1,0 +1,108 @@
+#include "libimage/unwind/inference/callees.h"
+
+#include <algorithm>
+
+#include "libimage/elf/plt.h"
+
+namespace opaline {
+namespace {
+
+using Returns = CallOutcome::Returns;
+
+constexpr size_t kLongestCallee = 4000;  // in instructions
+
+bool never_returns(std::string_view stub) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"_Exit", "_Unwind_Resume", "_ZSt9terminatev", "__assert_fail", "__chk_fail", "__cxa_bad_cast",
+       "__cxa_bad_typeid", "__cxa_call_unexpected", "__cxa_end_cleanup", "__cxa_rethrow", "__cxa_throw",
+       "__cxa_throw_bad_array_new_length", "__longjmp_chk", "__stack_chk_fail", "_exit", "_longjmp", "abort", "err",
+       "errx", "exit", "longjmp", "pthread_exit", "siglongjmp", "verr", "verrx"});
+  const std::string_view name = stub.substr(0, stub.find('@'));
+  const bool is_thrower = name.starts_with("_ZSt") && name.find("__throw_") != std::string_view::npos;
+  return is_thrower || std::ranges::find(kNames, name) != kNames.end();
+}
+
+bool is_stub_that_never_returns(const ElfFile& file, uint64_t address) {
+  const auto stubs = find_plt_stubs(file, {&address, 1});
+  return !stubs.empty() && never_returns(stubs.front().name);
+}
+
+}  // namespace
+
+bool is_balanced_return(const Cpu& cpu, FrameState state, const Instruction& instruction) {
+  state.run(instruction);
+  if (instruction.flow != Flow::kReturn) return state.is_balanced();
+  if (cpu.link == kNoSlot) return state.height_of(cpu.sp) == cpu.word_size;
+  return state.height_of(cpu.sp) == 0 && state[cpu.pc] == Value{cpu.link};
+}
+
+CallOutcome Callees::outcome_of(uint64_t target, Budget& budget) {
+  if (const auto known = outcomes_.find(target); known != outcomes_.end()) return known->second;
+  // The answer must not depend on who asks first, so it has a budget of its own.
+  Budget own(kLongestCallee);
+  const CallOutcome outcome = find_outcome(target, own);
+  budget.spend(kLongestCallee - own.left());
+  return outcomes_[target] = outcome;
+}
+
+// The function's own calls need no look: past the end of a function, no return is balanced.
+CallOutcome Callees::find_outcome(uint64_t target, Budget& budget) {
+  bool may_return = false;
+  PathWalk walk(code_, budget, target);
+  for (; !walk.is_done(); walk.advance()) {
+    const Instruction& instruction = walk.instruction();
+    const PathWalk::Path& path = walk.path();
+    if (instruction.flow == Flow::kReturn) {
+      if (is_balanced_return(code_.cpu, path.state, instruction)) return {Returns::kYes, instruction.arguments_popped};
+      may_return |= path.calls == 0;
+    } else if (instruction.flow == Flow::kTailCall) {
+      if (path.calls == 0 && is_stub_that_never_returns(code_.file, code_.without_mode(path.address))) continue;
+      may_return |= is_balanced_return(code_.cpu, path.state, instruction);
+    } else if (instruction.flow == Flow::kIndirectJump) {
+      // `longjmp` takes the stack pointer from elsewhere.
+      may_return |= path.state.sp().loads == 0;
+    }
+  }
+  return {may_return || walk.is_incomplete() ? Returns::kPerhaps : Returns::kNever};
+}
+
+PathWalk Callees::walk_from(uint64_t start, Budget& budget) {
+  return {code_, budget, start, [this, &budget](uint64_t target) { return outcome_of(target, budget); }};
+}
+
+bool Callees::can_lead_to(uint64_t target, std::optional<uint64_t> address) {
+  const auto [entry, is_new] = reaches_.try_emplace(target);
+  if (is_new) {
+    entry.value() = find_reach(target);
+    ranges_ += entry->second.ranges.capacity();
+  }
+  const auto holds_address = [&](const Range& range) { return address >= range.start && address < range.end; };
+  return entry->second.is_anywhere || std::ranges::any_of(entry->second.ranges, holds_address);
+}
+
+Callees::Reach Callees::find_reach(uint64_t target) {
+  constexpr uint64_t kLargestGap = 16;  // padding within a function
+  std::vector<Range> parts;
+  Budget budget(kLongestCallee);
+  PathWalk walk(code_, budget, target);
+  for (; !walk.is_done(); walk.advance()) {
+    const Instruction& instruction = walk.instruction();
+    if (instruction.flow == Flow::kIndirectJump || instruction.flow == Flow::kTailCall) return {.is_anywhere = true};
+    const uint64_t start = code_.without_mode(walk.path().address);
+    parts.push_back({start, start + instruction.size});
+  }
+  if (walk.is_incomplete()) return {.is_anywhere = true};
+  std::ranges::sort(parts, {}, &Range::start);
+  Reach reach;
+  for (const Range& part : parts) {
+    if (reach.ranges.empty() || part.start > reach.ranges.back().end + kLargestGap) reach.ranges.push_back(part);
+    reach.ranges.back().end = part.end;
+  }
+  return reach;
+}
+
+size_t Callees::memory() const {
+  return outcomes_.bucket_count() * 24 + reaches_.bucket_count() * 48 + ranges_ * sizeof(Range);
+}
+
+}  // namespace opaline

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <vector>
+
+#include "libimage/unwind/inference/path_walk.h"
+
+namespace opaline {
+
+// What is known of the functions that a file calls directly. Each is looked at once.
+class Callees {
+ public:
+  // `code` must outlive this object.
+  explicit Callees(Code& code) : code_(code) {}
+
+  CallOutcome outcome_of(uint64_t target, Budget& budget);
+  // A walk that does not go on after calls that never return.
+  PathWalk walk_from(uint64_t start, Budget& budget);
+
+  // Whether a call of `target` can run the code at `address` in the same frame, tail calls included.
+  // No address stands for code in another file.
+  bool can_lead_to(uint64_t target, std::optional<uint64_t> address);
+
+  [[nodiscard]] size_t memory() const;
+
+ private:
+  struct Range {
+    uint64_t start = 0;
+    uint64_t end = 0;
+  };
+  struct Reach {
+    bool is_anywhere = false;
+    std::vector<Range> ranges{};
+  };
+
+  CallOutcome find_outcome(uint64_t target, Budget& budget);
+  Reach find_reach(uint64_t target);
+
+  Code& code_;
+  HashMap<uint64_t, CallOutcome> outcomes_;
+  HashMap<uint64_t, Reach> reaches_;
+  size_t ranges_ = 0;
+};
+
+// Whether a return leaves the stack as the function found it, and goes to its caller. `state` is that before it.
+bool is_balanced_return(const Cpu& cpu, FrameState state, const Instruction& instruction);
+
+}  // namespace opaline

@@ -1,0 +1,93 @@
+#include "libimage/unwind/inference/function_survey.h"
+
+#include <algorithm>
+
+namespace opaline {
+namespace {
+
+class Surveyor {
+ public:
+  Surveyor(Code& code, Callees& callees, uint64_t start, Budget& budget)
+      : cpu_(code.cpu), start_(start), walk_(callees.walk_from(start, budget)) {}
+
+  FunctionSurvey run(uint64_t wanted) {
+    constexpr uint64_t kLongestFunction = 64 << 10;
+    for (; !walk_.is_done() && survey_.is_sound; walk_.advance()) {
+      const PathWalk::Path& path = walk_.path();
+      if (!fits_function()) {
+        // Once a return has fitted, the fault is rather with a call that does not return.
+        survey_.is_sound = survey_.returns && path.calls > 0;
+        walk_.end_path();
+        continue;
+      }
+      if (path.address == wanted) survey_.at_wanted = path.state;
+      if (path.address - start_ < kLongestFunction) survey_.last_address = std::max(survey_.last_address, path.address);
+      survey_.has_varying_stack |= !path.state.height_of(cpu_.sp);
+    }
+    survey_.has_varying_stack |= walk_.has_seen_stack_vary();
+    return std::move(survey_);
+  }
+
+ private:
+  bool fits_function() {
+    const Instruction& instruction = walk_.instruction();
+    const FrameState& state = walk_.path().state;
+    if (state.height_of(cpu_.sp) > 0) {
+      survey_.has_popped_too_much = true;
+      return false;
+    }
+    if (instruction.is_call()) return fits_call();
+    if (instruction.flow == Flow::kReturn || instruction.flow == Flow::kTailCall) return fits_return();
+    if (instruction.flow == Flow::kIndirectJump && !survey_.at_switch && !is_balanced_return(cpu_, state, instruction))
+      survey_.at_switch = state;
+    return true;
+  }
+
+  bool fits_call() {
+    constexpr int32_t kX86Alignment = 16;
+    FrameState state = walk_.path().state;
+    state.run(walk_.instruction());
+    if (cpu_.link != kNoSlot && !state.height_of_saved(cpu_.link)) return false;
+    const std::optional<int32_t> height = state.height_of(cpu_.sp);
+    if (cpu_.link == kNoSlot && height) survey_.has_aligned_calls &= *height % kX86Alignment == cpu_.word_size - kX86Alignment;
+    survey_.makes_calls = true;
+    return true;
+  }
+
+  bool fits_return() {
+    const FrameState& state = walk_.path().state;
+    if (is_balanced_return(cpu_, state, walk_.instruction())) {
+      survey_.returns = true;
+      return true;
+    }
+    // The next function's return, after a call that never comes back.
+    return state.is_as_at_last_call() && (cpu_.link == kNoSlot || state[cpu_.link].root == Value::kUsedLink) &&
+           !walk_.path().is_last_call_sure && walk_.instruction().effects().size() <= 2;
+  }
+
+  const Cpu& cpu_;
+  uint64_t start_;
+  PathWalk walk_;
+  FunctionSurvey survey_;
+};
+
+}  // namespace
+
+FunctionSurvey survey_function(Code& code, Callees& callees, uint64_t start, uint64_t wanted, Budget& budget) {
+  return Surveyor(code, callees, start, budget).run(wanted);
+}
+
+bool may_open_frame(const Code& code, const Instruction& instruction) {
+  const uint8_t sp = code.cpu.sp;
+  const auto lowers_stack = [&](const Effect& effect) {
+    return effect.kind == Effect::Kind::kAdd && effect.slot == sp && effect.base == sp && effect.amount < 0;
+  };
+  const auto pushes_argument = [&](const Effect& effect) {
+    return code.cpu.link == kNoSlot && effect.kind == Effect::Kind::kStore && !code.set.preserves(effect.slot) &&
+           effect.slot != 0;  // pushing RAX is a short way to align the stack
+  };
+  return std::ranges::any_of(instruction.effects(), lowers_stack) &&
+         std::ranges::none_of(instruction.effects(), pushes_argument);
+}
+
+}  // namespace opaline

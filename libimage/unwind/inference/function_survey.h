@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+
+#include "libimage/unwind/inference/callees.h"
+
+namespace opaline {
+
+// What comes of taking an instruction for the start of a function, and following all that it leads to.
+struct FunctionSurvey {
+  // Nothing pops more than was pushed, returns to the wrong place, or calls before the link register is safe.
+  bool is_sound = true;
+  bool returns = false;
+  bool makes_calls = false;
+  bool has_aligned_calls = true;  // x86 compilers keep the stack at a multiple of 16
+  bool has_popped_too_much = false;
+  bool has_varying_stack = false;
+  uint64_t last_address = 0;  // the highest one near the start
+  std::optional<FrameState> at_wanted{};
+  std::optional<FrameState> at_switch{};  // an indirect jump from within the frame
+};
+
+FunctionSurvey survey_function(Code& code, Callees& callees, uint64_t start, uint64_t wanted, Budget& budget);
+
+// Whether the instruction can be the first in a function to move the stack pointer.
+bool may_open_frame(const Code& code, const Instruction& instruction);
+
+}  // namespace opaline

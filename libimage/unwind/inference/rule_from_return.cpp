@@ -1,0 +1,74 @@
+#include "libimage/unwind/inference/rule_from_return.h"
+
+#include <dwarf.h>
+
+namespace opaline {
+namespace {
+
+// Code that aligns its stack may keep the old stack pointer in the frame.
+Location cfa_location(const Value& cfa, UnwindRule& rule) {
+  if (cfa.loads == 0) return {cfa.root, false, cfa.offsets[0]};
+  rule.operations = {{DW_OP_bregx, cfa.root, displaced(0, cfa.offsets[0])},
+                     {DW_OP_deref},
+                     {DW_OP_plus_uconst, displaced(0, cfa.offsets[1])},
+                     {}};
+  return {Location::kExpression};
+}
+
+// An empty location if it cannot be told.
+Location location_of(const Value& value, const Value& cfa) {
+  if (!value.is_known()) return {};
+  if (value.loads == 0) return {value.root, false, value.offsets[0]};
+  const std::optional<Value> address = value.address();
+  if (!address) return {};
+  if (const auto distance = address->distance_from(cfa)) return {Location::kCfa, true, *distance};
+  return address->loads == 0 ? Location{address->root, true, address->offsets[0]} : Location();
+}
+
+bool is_plausible(const Cpu& cpu, const UnwindRule& rule) {
+  const Location& return_address = rule.return_address;
+  const bool is_from_sp = rule.cfa.base == cpu.sp;
+  if (return_address.base == kNoSlot || (is_from_sp && rule.cfa.offset < 0)) return false;
+  if (!return_address.load) return return_address.offset == 0 && return_address.base != cpu.sp;
+  if (return_address.base != Location::kCfa) return !is_from_sp;
+  return return_address.offset < 0 && (!is_from_sp || int64_t{rule.cfa.offset} + return_address.offset >= 0);
+}
+
+std::optional<UnwindRule> rule_at_exit(const Code& code, FrameState state, const Instruction& exit) {
+  const Cpu& cpu = code.cpu;
+  state.run(exit);
+  // The function that a tail call leads to returns in its place.
+  Instruction deferred;
+  if (exit.flow != Flow::kReturn && cpu.link == kNoSlot) {
+    deferred.transfer(true, {cpu.pc}, cpu.word_size, cpu.sp, cpu.word_size, Indexing::kUpdateAfter);
+  } else if (exit.flow != Flow::kReturn) {
+    deferred.add(cpu.pc, cpu.link, 0);
+  }
+  state.run(deferred);
+
+  const Value& cfa = state.sp();
+  if (!cfa.is_known() || cfa.loads > 1) return std::nullopt;
+  UnwindRule rule{UnwindRule::Kind::kCall};
+  rule.cfa = cfa_location(cfa, rule);
+  rule.return_address = location_of(state[cpu.pc], cfa);
+  for (uint8_t slot = 0; slot < kRegisterSlots; ++slot) {
+    if (code.set.preserves(slot) && state[slot] != Value{slot}) rule.saved.push_back({slot, location_of(state[slot], cfa)});
+  }
+  return is_plausible(cpu, rule) ? std::optional(std::move(rule)) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<UnwindRule> rule_from_return(Code& code, Callees& callees, uint64_t address, Budget& budget) {
+  for (PathWalk walk = callees.walk_from(address, budget); !walk.is_done(); walk.advance()) {
+    const Instruction& instruction = walk.instruction();
+    const PathWalk::Path& path = walk.path();
+    if (instruction.flow != Flow::kReturn && instruction.flow != Flow::kTailCall) continue;
+    // A call with no frame is rare. More likely it does not return, and this is the next function's end.
+    if (code.cpu.link == kNoSlot && path.state.is_as_at_last_call() && !path.is_last_call_sure) continue;
+    if (auto rule = rule_at_exit(code, path.state, instruction)) return rule;
+  }
+  return std::nullopt;
+}
+
+}  // namespace opaline

@@ -1,0 +1,107 @@
+#include "libimage/unwind/inference/rule_from_start.h"
+
+#include <algorithm>
+
+namespace opaline {
+namespace {
+
+constexpr uint64_t kBlockSize = 512;
+
+std::optional<uint8_t> frame_base(const Code& code, const FrameState& state, bool has_varying_stack) {
+  for (const uint8_t slot : code.set.frame_pointers) {
+    if (has_varying_stack && state.height_of(slot)) return slot;
+  }
+  return state.height_of(code.cpu.sp) ? std::optional(code.cpu.sp) : std::nullopt;
+}
+
+// `state` counts from the function's entry.
+std::optional<UnwindRule> rule_in(const Code& code, const FrameState& state, bool has_varying_stack) {
+  const Cpu& cpu = code.cpu;
+  const std::optional<uint8_t> base = frame_base(code, state, has_varying_stack);
+  if (!base) return std::nullopt;
+  const int32_t pushed_by_call = cpu.link == kNoSlot ? cpu.word_size : 0;
+  const auto saved_at = [&](int64_t height) {
+    return Location{Location::kCfa, true, static_cast<int32_t>(height - pushed_by_call)};
+  };
+  UnwindRule rule{UnwindRule::Kind::kCall};
+  rule.cfa = {*base, false, static_cast<int32_t>(int64_t{pushed_by_call} - *state.height_of(*base))};
+  if (cpu.link == kNoSlot) {
+    rule.return_address = saved_at(0);
+  } else if (const auto height = state.height_of_saved(cpu.link)) {
+    rule.return_address = saved_at(*height);
+  } else if (state[cpu.link] == Value{cpu.link}) {
+    rule.return_address = {cpu.link};
+  } else {
+    return std::nullopt;
+  }
+  for (uint8_t slot = 0; slot < kRegisterSlots; ++slot) {
+    const auto height = code.set.preserves(slot) ? state.height_of_saved(slot) : std::nullopt;
+    if (height) rule.saved.push_back({slot, saved_at(*height)});
+  }
+  return rule;
+}
+
+}  // namespace
+
+std::optional<UnwindRule> RuleFromStart::rule_at(uint64_t address, Budget& budget) {
+  const auto [reaching, switching] = find_enclosing(address, budget);
+  if (budget.is_spent()) return std::nullopt;
+  if (reaching) return rule_in(code_, *reaching->at_wanted, reaching->has_varying_stack);
+
+  // No frame leads here. Either none is open yet, or this is a case of a switch.
+  const FunctionSurvey own = survey_function(code_, callees_, address, address, budget);
+  const bool fits_entry = own.is_sound && own.has_aligned_calls;
+  if (budget.is_spent() || own.has_popped_too_much) return std::nullopt;
+  if (fits_entry && (own.makes_calls || !switching)) return rule_in(code_, FrameState(code_), false);
+  if (switching && (!fits_entry || address < switching->last_address))
+    return rule_in(code_, *switching->at_switch, switching->has_varying_stack);
+  return std::nullopt;
+}
+
+// A prologue may move the stack pointer in several steps, so the furthest opening that leads here counts.
+RuleFromStart::Enclosing RuleFromStart::find_enclosing(uint64_t address, Budget& budget) {
+  constexpr uint64_t kLongestFunction = 64 << 10;
+  constexpr uint64_t kLongestPrologue = 256;
+  Enclosing found;
+  uint64_t limit = address - std::min(address, kLongestFunction);
+  for (auto start = opening_before(address, limit); start && !budget.is_spent(); start = opening_before(*start, limit)) {
+    FunctionSurvey survey = survey_function(code_, callees_, *start, address, budget);
+    if (!survey.is_sound) continue;
+    std::optional<FunctionSurvey>& kind = survey.at_wanted ? found.reaching : found.switching;
+    if (survey.at_wanted || survey.at_switch) {
+      const bool is_better = !kind || survey.has_aligned_calls || !kind->has_aligned_calls;
+      if (survey.returns || survey.has_aligned_calls) limit = std::max(limit, *start - std::min(*start, kLongestPrologue));
+      const bool is_whole = survey.returns;
+      if (is_better) kind = std::move(survey);
+      if (is_whole) break;
+    } else if (survey.returns && survey.last_address < address) {
+      break;  // the function before
+    }
+  }
+  return found;
+}
+
+std::optional<uint64_t> RuleFromStart::opening_before(uint64_t address, uint64_t limit) {
+  const uint64_t mode = address - code_.without_mode(address);
+  for (uint64_t block = address - address % kBlockSize; block + kBlockSize > limit; block -= kBlockSize) {
+    const std::vector<uint64_t>& openings = openings_in(block + mode);
+    const auto after = std::ranges::lower_bound(openings, address);
+    if (after != openings.begin()) return after[-1] >= limit ? std::optional(after[-1]) : std::nullopt;
+    if (block == 0) break;
+  }
+  return std::nullopt;
+}
+
+const std::vector<uint64_t>& RuleFromStart::openings_in(uint64_t block) {
+  const auto [entry, is_new] = openings_.try_emplace(block);
+  std::vector<uint64_t>& openings = entry.value();
+  if (!is_new) return openings;
+  const bool is_arm_set = code_.cpu.machine == EM_ARM && (block & kThumbBit) == 0;
+  for (uint64_t at = 0; at < kBlockSize; at += is_arm_set ? 4 : code_.set.alignment) {
+    if (may_open_frame(code_, code_.at(block + at))) openings.push_back(block + at);
+  }
+  opening_count_ += openings.capacity();
+  return openings;
+}
+
+}  // namespace opaline
