@@ -113,6 +113,15 @@ const UnwindRule& StackWalker::rule_for_last_frame(const Mapping& mapping, const
   return tables != nullptr && tables->cpu() == &cpu ? tables->rule_at(frame.offset, position) : no_rule_;
 }
 
+bool StackWalker::last_frame_is_caller(const Mapping& mapping) {
+  const StackFrame& caller = frames_.back();
+  const StackFrame& callee = frames_[frames_.size() - 2];
+  if (caller.image != mapping.image.get()) return false;
+  UnwindTables* const tables = images_.unwind_tables_of(*caller.image);
+  const auto target = callee.image == caller.image ? std::optional(callee.offset) : std::nullopt;
+  return tables != nullptr && tables->is_caller(caller.offset, target);
+}
+
 CutCause StackWalker::cause_of(StepResult result, const SampleRecord& sample) const {
   if (result == StepResult::kPastCopy)
     return sample.stack_is_whole ? CutCause::kNoUserStack : CutCause::kStackCopy;
@@ -132,6 +141,7 @@ void StackWalker::unwind(const SampleRecord& sample, const Cpu& cpu) {
   size_t fetched = 0;
   CodePosition position = CodePosition::kInterrupted;
   CutCause cause_if_unmapped = CutCause::kNoUserStack;
+  bool was_inferred = false;
   for (;;) {
     // Another CPU wrote the copy, and the walk would wait for each line of it in turn.
     const uint64_t wanted =
@@ -145,6 +155,10 @@ void StackWalker::unwind(const SampleRecord& sample, const Cpu& cpu) {
     }
     if (sample.is_precise && frames_.size() == 1 && !has_same_callers(sample.ip, interrupted, mapping))
       return cut(CutCause::kSkid);
+    if (was_inferred && !last_frame_is_caller(*mapping)) {
+      frames_.pop_back();
+      return cut(CutCause::kNoTables);
+    }
     const UnwindRule& rule = rule_for_last_frame(*mapping, cpu, position);
     // Nothing called the code that a signal handler returns to.
     if (rule.kind == UnwindRule::Kind::kSignal && position == CodePosition::kInCall) ++frames_.back().offset;
@@ -153,8 +167,9 @@ void StackWalker::unwind(const SampleRecord& sample, const Cpu& cpu) {
     if (result != StepResult::kMoved) return cut(cause_of(result, sample));
     if (frames_.size() >= deepest) return cut(sample.is_behind ? CutCause::kFellBehind : CutCause::kTooDeep);
     position = rule.kind == UnwindRule::Kind::kSignal ? CodePosition::kInterrupted : CodePosition::kInCall;
-    cause_if_unmapped =
-        rule.kind == UnwindRule::Kind::kFramePointer ? CutCause::kNoTables : CutCause::kBadFrame;
+    was_inferred = rule.is_inferred;
+    const bool had_tables = rule.kind != UnwindRule::Kind::kFramePointer && !rule.is_inferred;
+    cause_if_unmapped = had_tables ? CutCause::kBadFrame : CutCause::kNoTables;
   }
 }
 

@@ -49,6 +49,7 @@ class StackWalker {
   // Null if nothing is mapped there.
   Mapping* add_user_frame(uint64_t address);
   const UnwindRule& rule_for_last_frame(const Mapping& mapping, const Cpu& cpu, CodePosition position);
+  bool last_frame_is_caller(const Mapping& mapping);
   [[nodiscard]] db::CutCause cause_of(StepResult result, const SampleRecord& sample) const;
   void cut(db::CutCause cause) { frames_.push_back({cut_.get(), static_cast<uint64_t>(cause)}); }
   const Cpu* cpu_for(uint8_t word_size);
