@@ -4,7 +4,7 @@
 #include "libpp/annotate/annotation.h"
 #include "libpp/annotate/assembly_annotation.h"
 #include "libpp/annotate/source_annotation.h"
-#include "libpp/formats/text_format.h"
+#include "libpp/views/captions.h"
 #include "libutil/error.h"
 #include "pp/command_line.h"
 

@@ -2,7 +2,7 @@
 
 #include "libpp/fleet/fleet_filter.h"
 #include "libpp/fleet/fleet_selection.h"
-#include "libpp/formats/text_format.h"
+#include "libpp/views/captions.h"
 #include "libutil/error.h"
 
 namespace opaline {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "libpp/formats/symbol_layout.h"
-#include "libpp/formats/text_format.h"
+#include "libpp/views/captions.h"
 
 namespace opaline {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "libdb/columns.h"
 #include "libdb/describe.h"
-#include "libpp/formats/text_format.h"
 #include "libpp/model/calendar.h"
+#include "libpp/views/captions.h"
 #include "libpp/views/flame_tree.h"
 #include "libutil/clock.h"
 #include "libutil/json.h"

@@ -1,6 +1,6 @@
 #include "libpp/formats/symbol_layout.h"
 
-#include "libpp/formats/text_format.h"
+#include "libpp/views/captions.h"
 
 namespace opaline {
 

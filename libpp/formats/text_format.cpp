@@ -1,60 +1,18 @@
 #include "libpp/formats/text_format.h"
 
-#include <algorithm>
+#include <array>
 
 #include "libpp/formats/symbol_layout.h"
 #include "libpp/views/call_graph.h"
+#include "libpp/views/captions.h"
 #include "libpp/views/summary.h"
 
 namespace opaline {
 namespace {
 
-using Axis = Grouping::Axis;
-
-std::string id_text(uint32_t id) { return id == db::kNone ? "all" : std::to_string(id); }
-
-std::string describe_machine(const db::Machine& machine) {
-  std::string text = "CPU: " + (machine.cpu.empty() ? machine.architecture : machine.cpu);
-  if (machine.kilohertz != 0)
-    append_format(text, ", speed {:.6g} MHz (estimated)", static_cast<double>(machine.kilohertz) / 1000);
-  if (machine.cpu_count != 0) {
-    append_format(text, " ({}, {}), Linux {} on {}", machine.architecture, counted(machine.cpu_count, "CPU"),
-                  machine.kernel_release, machine.host);
-  }
-  return text;
-}
-
-std::string describe_event(const db::Event& event) {
-  if (event.is_oprofile_timer()) return "Profiling through timer interrupt";
-  std::string text =
-      sformat("Counted {} events ({}) with a unit mask of 0x{:02x}{}", event.name, event.description,
-              event.unit_mask, event.unit_mask == 0 ? " (No unit mask)" : "");
-  if (event.period != 0) append_format(text, " count {}", event.period);
-  if (event.is_duration()) append_format(text, ", so each sample is {} ns", event.period);
-  if (event.frequency != 0) append_format(text, " at {} Hz", event.frequency);
-  if (!event.kernel || !event.user) text += event.user ? ", user space only" : ", kernel only";
-  return text;
-}
-
-std::string column_title(const Report& report, Axis axis, const SampleClass& column) {
-  const db::Event& event = report.profile.events[column.event].run.event;
-  switch (axis) {
-    case Axis::kProcess:
-      return "tgid:" + id_text(column.pid);
-    case Axis::kThread:
-      return "tid:" + id_text(column.tid);
-    case Axis::kCpu:
-      return "cpu:" + id_text(column.cpu);
-    default:
-      return printable(event.period != 0 || event.frequency == 0
-                           ? sformat("{}:{}", event.name, event.period)
-                           : sformat("{}:{}Hz", event.name, event.frequency));
-  }
-}
-
 std::string summary_titles(const Report& report, std::string_view indent) {
   if (!report.options.header) return {};
-  const Axis axis = report.grouping.axis();
+  const Grouping::Axis axis = report.grouping.axis();
   std::array<std::string, 3> lines;
   for (const SampleClass& column : report.grouping.classes()) {
     const std::string title = column_title(report, axis, column);
@@ -86,37 +44,6 @@ void write_arcs(Report& report, SymbolLayout& layout, const std::vector<const Sy
 }
 
 }  // namespace
-
-std::string format_percent(double value) {
-  if (value == 0) return "      0";
-  if (value >= 99.99995) return sformat("{:7.3f}", value);
-  return value <= 0.001 ? sformat("{:7.1e}", value) : sformat("{:7.4f}", value);
-}
-
-std::vector<std::string> describe_profile(const Report& report, bool with_columns) {
-  const std::vector<SampleClass>& columns = report.grouping.classes();
-  const Axis axis = with_columns ? report.grouping.axis() : Axis::kEvent;
-  std::vector<std::string> lines = {
-      describe_machine(report.profile.events[columns.front().event].run.machine)};
-  std::vector<uint32_t> events;
-  for (const SampleClass& column : columns) {
-    if (std::ranges::count(events, column.event) != 0) continue;
-    lines.push_back(describe_event(report.profile.events[events.emplace_back(column.event)].run.event));
-  }
-  for (const SampleClass& column : columns) {
-    if (axis == Axis::kProcess) lines.push_back("Processes with a thread group ID of " + id_text(column.pid));
-    if (axis == Axis::kThread) lines.push_back("Processes with a thread ID of " + id_text(column.tid));
-    if (axis == Axis::kCpu) lines.push_back("Samples on CPU " + id_text(column.cpu));
-  }
-  std::ranges::transform(lines, lines.begin(), printable);
-  return lines;
-}
-
-void write_preamble(const Report& report, Output& out, bool with_columns) {
-  const auto lines = describe_profile(report, with_columns);
-  if (!report.options.header) return;
-  for (const std::string& line : lines) out.print("{}\n", line);
-}
 
 void write_summary_text(Report& report, Output& out) {
   write_preamble(report, out);

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "libpp/formats/text_format.h"
 #include "libpp/model/calendar.h"
+#include "libpp/views/captions.h"
 #include "libutil/clock.h"
 #include "libutil/error.h"
 
