@@ -53,9 +53,9 @@ OPALINE_HEADER([tsl/robin_map.h], [robin-map-dev])
 OPALINE_HEADER([protozero/varint.hpp], [libprotozero-dev])
 OPALINE_HEADER([utf8.h], [libutfcpp-dev])
 OPALINE_HEADER([rapidjson/writer.h], [rapidjson-dev])
-OPALINE_HEADER([boost/property_tree/detail/xml_parser_utils.hpp], [libboost-dev])
 
 AS_IF([test "$enable_report_tools" = yes], [
+  OPALINE_HEADER([boost/container/small_vector.hpp], [libboost-dev])
   OPALINE_HEADER([boost/program_options/option.hpp], [libboost-program-options-dev])
   OPALINE_HEADER([libiberty/demangle.h], [libiberty-dev])
   # These two are loaded only when they are used, which a static program cannot do.

@@ -1,14 +1,37 @@
 #pragma once
 
-#include <boost/property_tree/detail/xml_parser_utils.hpp>
+#include <string>
+#include <string_view>
 
 #include "libutil/text.h"
 
 namespace opaline {
 
 // Any bytes, as the content of an element or an attribute.
-inline std::string xml_text(std::string_view text) {
-  return boost::property_tree::xml_parser::encode_char_entities(printable(text));
+inline std::string xml_text(std::string_view raw) {
+  std::string text;
+  for (const char c : printable(raw)) {
+    switch (c) {
+      case '<':
+        text += "&lt;";
+        break;
+      case '>':
+        text += "&gt;";
+        break;
+      case '&':
+        text += "&amp;";
+        break;
+      case '"':
+        text += "&quot;";
+        break;
+      case '\'':
+        text += "&apos;";
+        break;
+      default:
+        text += c;
+    }
+  }
+  return text;
 }
 
 }  // namespace opaline
