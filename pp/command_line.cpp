@@ -105,7 +105,10 @@ std::vector<Option> ReportCommand::shared_options(std::initializer_list<std::str
       flag_option("exclude-dependent", 'x', "only samples in each application's own binary",
                   options.exclude_dependent),
       {"threshold", 't', "PERCENT", "hide what has a smaller share",
-       [this](Value text) { options.threshold = parse_percent("--threshold", text); }},
+       [this](Value text) {
+         options.threshold = parse_percent("--threshold", text);
+         has_threshold = true;
+       }},
       {"merge", 'm', "LIST", "add up over cpu, tid, tgid, unitmask, lib or all",
        [this](Value list) {
          std::ranges::copy(split_list(list), std::back_inserter(merged_));

@@ -38,6 +38,7 @@ class ReportCommand {
   ReportOptions options;
   SessionRequest session;
   FleetAddress fleet;
+  bool has_threshold = false;  // whether the user gave one
   bool needs_threads = false;  // whether a fleet must keep them apart
   Notify notify;
   std::vector<std::string> words;

@@ -1,8 +1,8 @@
-#include "libpp/formats/callgrind_format.h"
-
+// For KCachegrind and callgrind_annotate. Costs are samples, and so are the numbers of calls.
 #include <cctype>
 
 #include "config.h"
+#include "libpp/formats/format_table.h"
 #include "libpp/views/call_graph.h"
 #include "libpp/views/even_samples.h"
 
@@ -87,7 +87,12 @@ class CallgrindWriter {
 
 }  // namespace
 
-void write_callgrind(Report& report, Output& out) {
+// Costs by line are added up from those by address.
+void adapt_to_callgrind(const View& /*view*/, ReportOptions& options) {
+  options.details = options.naming.lines;
+}
+
+void write_callgrind(Report& report, const Request& /*request*/, Output& out) {
   even_out_samples(report);
   CallgrindWriter(report, out).write();
 }

@@ -1,9 +1,10 @@
-#include "libpp/formats/comparison.h"
-
+// The comparison `{ A } { B }` as a list.
 #include <algorithm>
 #include <cmath>
 
+#include "libpp/formats/request.h"
 #include "libpp/formats/symbol_layout.h"
+#include "libpp/formats/table.h"
 #include "libpp/views/captions.h"
 
 namespace opaline {
@@ -21,8 +22,9 @@ class Comparison {
     return before == 0 || after == 0 ? std::nullopt : std::optional(100 * (after - before) / before);
   }
 
-  // Keeps those that reach the threshold, in order.
-  void arrange(std::vector<Change>& changes) const {
+  // Those that reach the threshold, in order.
+  [[nodiscard]] std::vector<Change> arranged(std::span<const Change> all) const {
+    std::vector<Change> changes(all.begin(), all.end());
     std::erase_if(changes, [&](const Change& change) {
       for (size_t i = 0; i < change.verdicts.size(); ++i) {
         if (std::abs(difference(change, i).value_or(100)) >= current_.options.threshold) return false;
@@ -33,6 +35,7 @@ class Comparison {
     std::ranges::stable_sort(changes, [&](const Change& a, const Change& b) {
       return order.is_before({*a.owner, a.row}, {*b.owner, b.row});
     });
+    return changes;
   }
 
  private:
@@ -55,9 +58,10 @@ std::string remark_on(const Change& change, const Terminal& terminal) {
 
 }  // namespace
 
-void write_comparison_text(Report& baseline, Report& current, std::vector<Change> changes, Output& out) {
+void write_comparison_text(Report& current, const Request& request, Output& out) {
+  Report& baseline = *request.baseline;
   const Comparison comparison(baseline, current);
-  comparison.arrange(changes);
+  const std::vector<Change> changes = comparison.arranged(request.changes);
   write_preamble(current, out);
   SymbolColumns columns{.difference = true};
   for (const Change& change : changes) columns.make_room_for(*change.owner, change.row.key);
@@ -78,8 +82,8 @@ void write_comparison_text(Report& baseline, Report& current, std::vector<Change
   }
 }
 
-void write_comparison_table(Report& baseline, Report& current, std::vector<Change> changes,
-                            TableWriter& table) {
+void write_comparison_table(Report& current, const Request& request, TableWriter& table) {
+  Report& baseline = *request.baseline;
   const Comparison comparison(baseline, current);
   const auto cells = [&](const Change& change, size_t i) -> TableRow {
     Report& owner = *change.owner;
@@ -96,12 +100,10 @@ void write_comparison_table(Report& baseline, Report& current, std::vector<Chang
             {"cost_change", change.verdicts[i].percent ? Cell(*change.verdicts[i].percent) : Cell()},
             {"significant", uint64_t{change.verdicts[i].is_real}}};
   };
-  if (!changes.empty()) table.name_columns(cells(changes.front(), 0));
-  comparison.arrange(changes);
-  for (const Change& change : changes) {
+  if (!request.changes.empty()) table.name_columns(cells(request.changes.front(), 0));
+  for (const Change& change : comparison.arranged(request.changes)) {
     for (size_t i = 0; i < change.verdicts.size(); ++i) table.add(cells(change, i));
   }
-  table.finish();
 }
 
 }  // namespace opaline

@@ -1,13 +1,12 @@
-#include "libpp/formats/folded_format.h"
-
+// A line "process;outermost;...;innermost COUNT" for each stack, sorted by name.
 #include <algorithm>
 
+#include "libpp/formats/request.h"
 #include "libpp/views/stack_tree.h"
 
 namespace opaline {
 
-void write_folded(Report& report, Output& out) {
-  report.grouping.require_one_event("folded stacks");
+void write_folded(Report& report, const Request& /*request*/, Output& out) {
   Interner<std::string> names;
   const auto label_of = [&](std::string name) {
     std::ranges::replace(name, ';', ':');

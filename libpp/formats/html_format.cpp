@@ -1,9 +1,9 @@
-#include "libpp/formats/html_format.h"
-
+// A page in one file that needs nothing else. Its data is a compressed blob, so no name can become markup.
 #include <boost/archive/iterators/base64_from_binary.hpp>
 #include <boost/archive/iterators/transform_width.hpp>
 
 #include "libpp/formats/page_data.h"
+#include "libpp/formats/request.h"
 #include "libutil/compress.h"
 
 // The assembler embeds the page's files, so the build needs no other tool.
@@ -22,7 +22,7 @@ OPALINE_EMBED(opaline_page_main, "main.js");
 
 namespace opaline {
 
-void write_html(Report& report, const PageRequest& request, Output& out) {
+void write_html(Report& report, const Request& request, Output& out) {
   namespace iterators = boost::archive::iterators;
   using Base64 = iterators::base64_from_binary<iterators::transform_width<const char*, 6, 8>>;
   const std::string data = gzip(encode_page_data(report, request), 5);

@@ -50,7 +50,7 @@ struct PageRow {
 
 class PageData {
  public:
-  PageData(Report& report, const PageRequest& request) : report_(report), request_(request) {
+  PageData(Report& report, const Request& request) : report_(report), request_(request) {
     add_side(report, 0);
     if (request.baseline != nullptr) add_side(*request.baseline, 1);
   }
@@ -257,7 +257,7 @@ class PageData {
   }
 
   Report& report_;
-  const PageRequest& request_;
+  const Request& request_;
   FlameTree flames_;
   std::array<std::vector<uint32_t>, 2> labels_;  // by side and function
   Interner<db::Thread> threads_;
@@ -269,7 +269,7 @@ class PageData {
 
 }  // namespace
 
-std::string encode_page_data(Report& report, const PageRequest& request) {
+std::string encode_page_data(Report& report, const Request& request) {
   return PageData(report, request).encode();
 }
 

@@ -1,9 +1,9 @@
-#include "libpp/formats/pprof_format.h"
-
+// pprof's gzipped protocol buffer. Each event has two values: its samples, and the events they stand for.
 #include <protozero/pbf_writer.hpp>
 
 #include <map>
 
+#include "libpp/formats/request.h"
 #include "libpp/sources/pprof_fields.h"
 #include "libutil/compress.h"
 
@@ -197,6 +197,8 @@ class PprofWriter {
 
 }  // namespace
 
-void write_pprof(Report& report, Output& out) { out.write(PprofWriter(report).write()); }
+void write_pprof(Report& report, const Request& /*request*/, Output& out) {
+  out.write(PprofWriter(report).write());
+}
 
 }  // namespace opaline

@@ -1,14 +1,14 @@
-#include "libpp/formats/speedscope_format.h"
-
+// speedscope's JSON, with a profile for each event.
 #include <map>
 
 #include "config.h"
+#include "libpp/formats/request.h"
 #include "libpp/views/flame_tree.h"
 #include "libutil/json.h"
 
 namespace opaline {
 
-void write_speedscope(Report& report, Output& out) {
+void write_speedscope(Report& report, const Request& /*request*/, Output& out) {
   FlameTree flames;
   std::vector<std::map<uint32_t, db::Amount>> by_column(report.columns());
   flames.add(report, [&](const Row& row, uint32_t node) {

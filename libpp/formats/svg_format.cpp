@@ -1,9 +1,9 @@
-#include "libpp/formats/svg_format.h"
-
+// A flame graph as a picture, with no script. Each box has its figures as a tooltip.
 #include <utf8.h>
 
 #include <array>
 
+#include "libpp/formats/request.h"
 #include "libpp/views/flame_tree.h"
 #include "libutil/xml.h"
 
@@ -60,8 +60,7 @@ struct Box {
 
 }  // namespace
 
-void write_svg(Report& report, Output& out) {
-  report.grouping.require_one_event("a flame graph");
+void write_svg(Report& report, const Request& /*request*/, Output& out) {
   FlameTree flames;
   flames.add(report);
   const std::vector<db::Amount> totals = flames.tree.totals();

@@ -25,8 +25,4 @@ class TableWriter {
   virtual void finish() = 0;
 };
 
-std::unique_ptr<TableWriter> make_csv_writer(bool header, Output& out);
-// One object. With a report, it also describes the machine, the events and the losses.
-std::unique_ptr<TableWriter> make_json_writer(const Report* report, Output& out);
-
 }  // namespace opaline

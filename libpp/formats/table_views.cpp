@@ -1,5 +1,6 @@
-#include "libpp/formats/table_views.h"
-
+// Views as tables. A row holds one class, so any mix of events, threads and CPUs fits.
+#include "libpp/formats/request.h"
+#include "libpp/formats/table.h"
 #include "libpp/views/call_graph.h"
 #include "libpp/views/summary.h"
 
@@ -96,7 +97,7 @@ TableRow tree_cells(Report& report, const TreeLine& line, const db::Amount& whol
 
 }  // namespace
 
-void write_summary_table(Report& report, TableWriter& table) {
+void write_summary_table(Report& report, const Request& /*request*/, TableWriter& table) {
   table.name_columns(class_row(report, image_cells(report, 0, 0), 0, {}));
   for (const ApplicationSummary& application : summarize(report)) {
     for (const ImageSummary& image : application.images)
@@ -104,7 +105,7 @@ void write_summary_table(Report& report, TableWriter& table) {
   }
 }
 
-void write_symbols_table(Report& report, TableWriter& table) {
+void write_symbols_table(Report& report, const Request& /*request*/, TableWriter& table) {
   Functions& functions = report.functions();
   table.name_columns(class_row(report, function_cells(report, any_symbol(report)), 0, {}));
   for (const SymbolRow& symbol : list_symbols(report)) {
@@ -124,7 +125,7 @@ void write_symbols_table(Report& report, TableWriter& table) {
   }
 }
 
-void write_call_graph_table(Report& report, TableWriter& table) {
+void write_call_graph_table(Report& report, const Request& /*request*/, TableWriter& table) {
   table.name_columns(class_row(report, arc_cells(report, any_symbol(report), "", nullptr), 0, {}));
   for (const CallBlock& block : list_call_graph(report, NamelessArcs::kKeep)) {
     const auto write = [&](const char* relation, const Amounts& amounts, const SymbolRow* other) {
@@ -137,9 +138,9 @@ void write_call_graph_table(Report& report, TableWriter& table) {
   }
 }
 
-void write_tree_table(Report& report, TreeDirection direction, TableWriter& table) {
+void write_tree_table(Report& report, const Request& request, TableWriter& table) {
   const db::Amount whole = report.totals.sum();
-  const std::vector<TreeLine> lines = list_call_tree(report, direction);
+  const std::vector<TreeLine> lines = list_call_tree(report, request.direction);
   table.name_columns(tree_cells(report, {.application = 0}, whole));
   for (const TreeLine& line : lines) table.add(tree_cells(report, line, whole));
 }

@@ -1,7 +1,7 @@
-#include "libpp/formats/text_format.h"
-
+// Views as text, in OProfile's layout.
 #include <array>
 
+#include "libpp/formats/request.h"
 #include "libpp/formats/symbol_layout.h"
 #include "libpp/views/call_graph.h"
 #include "libpp/views/captions.h"
@@ -45,7 +45,7 @@ void write_arcs(Report& report, SymbolLayout& layout, const std::vector<const Sy
 
 }  // namespace
 
-void write_summary_text(Report& report, Output& out) {
+void write_summary_text(Report& report, const Request& /*request*/, Output& out) {
   write_preamble(report, out);
   out.write(summary_titles(report, ""));
   const std::string image_titles = summary_titles(report, "\t");
@@ -62,7 +62,7 @@ void write_summary_text(Report& report, Output& out) {
   }
 }
 
-void write_symbols_text(Report& report, Output& out) {
+void write_symbols_text(Report& report, const Request& /*request*/, Output& out) {
   write_preamble(report, out);
   const std::vector<SymbolRow> rows = list_symbols(report);
   SymbolColumns columns{.application = report.has_several_applications};
@@ -75,7 +75,7 @@ void write_symbols_text(Report& report, Output& out) {
   }
 }
 
-void write_call_graph_text(Report& report, Output& out) {
+void write_call_graph_text(Report& report, const Request& /*request*/, Output& out) {
   write_preamble(report, out);
   const std::vector<CallBlock> blocks = list_call_graph(report);
   SymbolColumns columns{.application = report.has_several_applications};
@@ -98,8 +98,8 @@ void write_call_graph_text(Report& report, Output& out) {
   }
 }
 
-void write_tree_text(Report& report, TreeDirection direction, Output& out) {
-  const std::vector<TreeLine> lines = list_call_tree(report, direction);
+void write_tree_text(Report& report, const Request& request, Output& out) {
+  const std::vector<TreeLine> lines = list_call_tree(report, request.direction);
   write_preamble(report, out, false);
   if (report.options.header)
     out.print("{}{:>9} {:>8} {:>8}  {}\n", report.options.terminal.bar(), "samples", "total %", "self %",

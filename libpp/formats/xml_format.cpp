@@ -1,14 +1,15 @@
-#include "libpp/formats/xml_format.h"
-
+// OProfile's schema 3.1, in OProfile's own spacing, since scripts read it line by line.
 #include <algorithm>
 #include <cctype>
 #include <map>
 #include <set>
 #include <tuple>
 
+#include "libpp/formats/format_table.h"
 #include "libpp/views/call_graph.h"
 #include "libpp/views/even_samples.h"
 #include "libutil/error.h"
+#include "libutil/options.h"
 #include "libutil/xml.h"
 
 namespace opaline {
@@ -29,7 +30,7 @@ int64_t task_id(uint32_t id) { return id == db::kNone ? -1 : int64_t{id}; }
 
 class XmlWriter {
  public:
-  XmlWriter(Report& report, const XmlRequest& request, Output& out)
+  XmlWriter(Report& report, const Request& request, Output& out)
       : report_(report),
         functions_(report.functions()),
         columns_(report.grouping.classes()),
@@ -45,8 +46,8 @@ class XmlWriter {
   }
 
   void write() {
-    std::vector<CallBlock> blocks = request_.call_graph ? list_call_graph(report_) : std::vector<CallBlock>();
-    for (SymbolRow& row : request_.call_graph ? std::vector<SymbolRow>() : list_symbols(report_))
+    std::vector<CallBlock> blocks = has_call_graph_ ? list_call_graph(report_) : std::vector<CallBlock>();
+    for (SymbolRow& row : has_call_graph_ ? std::vector<SymbolRow>() : list_symbols(report_))
       blocks.push_back({std::move(row), {}, {}, {}});
     if (blocks.empty())
       throw Error("cannot write XML", "its schema needs a function, and none is left",
@@ -181,7 +182,7 @@ class XmlWriter {
       if (details.size() > first) out_.print(" detaillo=\"{}\" detailhi=\"{}\"", first, details.size() - 1);
     }
     out_.write(">\n");
-    if (request_.call_graph) {
+    if (has_call_graph_) {
       write_arcs("callers", block.caller_list(), block.self, in_module, owner);
       write_arcs("callees", block.callee_list(), block.self, in_module, owner);
     }
@@ -257,7 +258,7 @@ class XmlWriter {
                       report_.image_name(functions_[block.self.key.function].image));
     });
     Interner<uint32_t> order;
-    for (size_t i = 0; i < blocks.size() && !request_.call_graph; ++i)
+    for (size_t i = 0; i < blocks.size() && !has_call_graph_; ++i)
       order.intern(symbols_.intern(blocks[i].self.key.function));
     for (uint32_t id = 0; id < symbols_.size(); ++id) order.intern(id);
     out_.write("<symboltable>\n");
@@ -307,7 +308,8 @@ class XmlWriter {
   Report& report_;
   Functions& functions_;
   const std::vector<SampleClass>& columns_;
-  const XmlRequest& request_;
+  const Request& request_;
+  const bool has_call_graph_ = report_.options.naming.callers;
   Output& out_;
   Interner<SampleClass> classes_;    // threads are elements here, not classes
   std::vector<uint32_t> class_ids_;  // by column
@@ -319,7 +321,13 @@ class XmlWriter {
 
 }  // namespace
 
-void write_xml(Report& report, const XmlRequest& request, Output& out) {
+void adapt_to_xml(const View& view, ReportOptions& options) {
+  refuse_if(&view == &view_named("tree") || options.accumulated || options.global_percent,
+            "XML has no tree and no percentages", "leave out --tree, --accumulated and --global-percent");
+  options.sort.clear();
+}
+
+void write_xml(Report& report, const Request& request, Output& out) {
   even_out_samples(report);
   XmlWriter(report, request, out).write();
 }

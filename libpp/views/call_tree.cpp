@@ -7,7 +7,6 @@
 namespace opaline {
 
 std::vector<TreeLine> list_call_tree(Report& report, TreeDirection direction) {
-  report.grouping.require_one_event("a tree");
   std::vector<uint32_t> labels(report.functions().size());
   std::iota(labels.begin(), labels.end(), 0);
   StackTree tree(

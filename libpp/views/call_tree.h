@@ -17,7 +17,7 @@ struct TreeLine {
 };
 
 // The branches that reach the threshold, depth first and the largest first. Top-down, the first level is the
-// applications.
+// applications. The report must have one event.
 std::vector<TreeLine> list_call_tree(Report& report, TreeDirection direction);
 
 }  // namespace opaline

@@ -1,40 +1,10 @@
+// Any view as one JSON object. With a report, it also describes the machine, the events and the losses.
 #include "libpp/formats/table.h"
-
 #include "libpp/model/calendar.h"
 #include "libutil/json.h"
 
 namespace opaline {
 namespace {
-
-class CsvWriter : public TableWriter {
- public:
-  CsvWriter(Output& out, bool header) : out_(out), needs_header_(header) {}
-
-  void name_columns(const TableRow& example) override {
-    if (!needs_header_) return;
-    needs_header_ = false;
-    for (const auto& cell : example)
-      out_.print("{}{}", csv_field(cell.first), &cell == &example.back() ? '\n' : ',');
-  }
-
-  void add(const TableRow& row) override {
-    name_columns(row);
-    for (const auto& cell : row) {
-      std::visit([this](const auto& value) { write(value); }, cell.second);
-      out_.write(&cell == &row.back() ? "\n" : ",");
-    }
-  }
-  void finish() override {}
-
- private:
-  void write(std::monostate /*empty*/) {}
-  void write(uint64_t number) { out_.print("{}", number); }
-  void write(double number) { out_.print("{:.4f}", number); }
-  void write(const std::string& text) { out_.write(csv_field(text)); }
-
-  Output& out_;
-  bool needs_header_;
-};
 
 class JsonWriter : public TableWriter {
  public:
@@ -90,11 +60,8 @@ class JsonWriter : public TableWriter {
 
 }  // namespace
 
-std::unique_ptr<TableWriter> make_csv_writer(bool header, Output& out) {
-  return std::make_unique<CsvWriter>(out, header);
-}
-
-std::unique_ptr<TableWriter> make_json_writer(const Report* report, Output& out) {
+std::unique_ptr<TableWriter> make_json_writer(const Report* report, const ReportOptions& /*options*/,
+                                              Output& out) {
   return std::make_unique<JsonWriter>(report, out);
 }
 

@@ -1,0 +1,179 @@
+#include "libpp/formats/plan.h"
+
+#include <algorithm>
+#include <string>
+
+#include "libutil/error.h"
+#include "libutil/text.h"
+
+namespace opaline {
+namespace {
+
+// "a, b and c"
+std::string in_words(std::vector<std::string> items, std::string_view conjunction) {
+  if (items.size() < 2) return join(items, "");
+  const std::string last = std::move(items.back());
+  items.pop_back();
+  return sformat("{} {} {}", join(items, ", "), conjunction, last);
+}
+
+std::vector<std::string> options_of_views(const auto& is_wanted) {
+  std::vector<std::string> names;
+  for (const View& view : all_views()) {
+    if (view.help != nullptr && is_wanted(view)) names.push_back(sformat("--{}", view.name));
+  }
+  return names;
+}
+
+std::vector<std::string> titles_of_formats(const auto& is_wanted) {
+  std::vector<std::string> titles;
+  for (const Format& format : all_formats()) {
+    if (is_wanted(format)) titles.emplace_back(format.title);
+  }
+  return titles;
+}
+
+bool lays_out_views(const Format& format) { return format.lays_out_views(); }
+
+// --symbols goes with any other view, and gives way to it.
+bool is_exclusive(const View& view) { return &view != &view_named("symbols"); }
+
+const View& chosen_view(const Choices& choices) {
+  std::vector<const View*> exclusive;
+  for (const View* view : choices.views) {
+    if (is_exclusive(*view)) exclusive.push_back(view);
+  }
+  if (exclusive.size() > 1) {
+    throw Error("bad command line",
+                in_words(options_of_views(is_exclusive), "and") + " cannot go with each other", "choose one");
+  }
+  return exclusive.empty() ? view_named("symbols") : *exclusive.front();
+}
+
+void check_view(const View& view, const Format& format, const Choices& choices) {
+  if (view.needs.addresses && format.has_stacks)
+    throw Error("bad command line", sformat("--{} cannot go with a format for stacks", view.name),
+                "choose one");
+  if (!format.shows(view)) {
+    const auto needs_layout = [](const View& other) { return !other.suits_any_format; };
+    throw Error("bad command line",
+                sformat("{} are for {}", in_words(options_of_views(needs_layout), "and"),
+                        in_words(titles_of_formats(lays_out_views), "and")),
+                "choose one of those");
+  }
+  if (view.is_of_fleet && !choices.reads_fleet)
+    throw Error("bad command line", sformat("--{} is a view of a fleet", view.name), "add --fleet=URL");
+}
+
+void check_comparison(const View& view, const Format& format) {
+  const View& comparison = view_named("comparison");
+  const auto has_own_comparison = [&](const Format& other) {
+    return !other.lays_out_views() && other.shows(comparison);
+  };
+  if (has_own_comparison(format) || (format.lays_out_views() && !is_exclusive(view))) return;
+  throw Error("bad command line",
+              sformat("a comparison is a list of symbols, as {}, or {}",
+                      in_words(titles_of_formats(lays_out_views), "or"),
+                      in_words(titles_of_formats(has_own_comparison), "or")),
+              "leave out the other views and formats");
+}
+
+Needs needs_of(const View& view, const Format& format, const Choices& choices) {
+  Needs needs = format.needs;
+  needs.callers |= view.needs.callers || format.has_stacks;
+  needs.inlined = choices.inlined.value_or(needs.inlined || view.needs.inlined);
+  needs.names |= view.needs.names || needs.callers || needs.inlined;
+  needs.addresses |= view.needs.addresses;
+  needs.threads |= view.needs.threads;
+  needs.one_event |= view.needs.one_event;
+  if (!needs.steps) needs.steps = view.needs.steps;
+  return needs;
+}
+
+// `chosen` has passed the checks.
+const View& view_to_write(const View& chosen, const Format& format, const Choices& choices) {
+  if (choices.compares) return view_named("comparison");
+  // Stacks hold every view, so none has a say in what is loaded.
+  if (format.has_stacks) return view_named("symbols");
+  const View& summary = view_named("summary");
+  return choices.views.empty() && !needs_of(summary, format, choices).names ? summary : chosen;
+}
+
+void check_options(const View& chosen, const Choices& choices, const ReportOptions& options) {
+  refuse_if(options.exclude_dependent && options.merging.libraries,
+            "--exclude-dependent cannot go with --merge=lib", "choose one");
+  refuse_if(
+      options.global_percent && choices.views.contains(&view_named("symbols")) && !chosen.has_nested_rows,
+      "--global-percent applies to nested rows", "add --details or --callgraph");
+  const bool needs_symbols = options.naming.lines || options.show_address || options.accumulated ||
+                             !options.included_symbols.empty() || !options.excluded_symbols.empty() ||
+                             std::ranges::count(options.sort, SortKey::kAddress) != 0;
+  refuse_if(needs_symbols && !options.needs_names,
+            "-g, -w, -a, -i, -e and --sort=vma apply to a list of symbols", "add --symbols");
+}
+
+}  // namespace
+
+std::vector<Option> view_options(Choices& choices, Request& request) {
+  std::vector<Option> options;
+  for (const View& view : all_views()) {
+    if (view.help == nullptr) continue;
+    options.push_back({view.name, view.letter, view.value, view.help, [&](const std::string& value) {
+                         choices.views.insert(&view);
+                         if (view.take_value != nullptr) view.take_value(value, request);
+                       }});
+  }
+  return options;
+}
+
+const char* format_help() {
+  static const std::string help = [] {
+    std::vector<std::string> names;
+    for (const Format& format : all_formats()) names.emplace_back(format.name);
+    return "one of " + in_words(names, "or");
+  }();
+  return help.c_str();
+}
+
+Plan::Plan(const Format& format, const Choices& choices, ReportOptions& options) : format_(&format) {
+  const View& chosen = chosen_view(choices);
+  check_view(chosen, format, choices);
+  if (choices.compares) check_comparison(chosen, format);
+  view_ = &view_to_write(chosen, format, choices);
+  needs_ = needs_of(*view_, format, choices);
+
+  options.needs_names = needs_.names;
+  options.naming.callers = needs_.callers;
+  options.naming.inlined = needs_.inlined;
+  options.naming.explain_lines =
+      options.naming.lines || choices.with_source || choices.inlined.value_or(false);
+  options.details = needs_.addresses;
+  options.show_address |= needs_.addresses;
+  options.filters_blocks = view_->filters_blocks;
+  if (!choices.has_threshold) options.threshold = view_->threshold;
+  if (format.has_stacks) {
+    options.threshold = 0;
+    options.merging.cpu = options.merging.tgid = options.merging.tid = true;
+  }
+  if (format.adapt_options != nullptr) format.adapt_options(*view_, options);
+  check_options(chosen, choices, options);
+}
+
+void Plan::write(Report& report, const Request& request, Output& out) const {
+  if (needs_.one_event)
+    report.grouping.require_one_event(view_->needs.one_event ? view_->title : format_->title);
+  if (format_->write != nullptr) return format_->write(report, request, out);
+  if (format_->is_text()) return view_->write_text(report, request, out);
+  const std::unique_ptr<TableWriter> table = format_->make_table(&report, report.options, out);
+  view_->write_table(report, request, *table);
+  table->finish();
+}
+
+void refuse_binary_format(const Format& format) {
+  if (!format.is_binary) return;
+  const std::vector<std::string> patterns = split_list(format.file_names);
+  const std::string ending = patterns.empty() ? "" : patterns.front().substr(patterns.front().find('*') + 1);
+  throw Error("bad command line", sformat("{} is not text", format.title), "add -o profile" + ending);
+}
+
+}  // namespace opaline

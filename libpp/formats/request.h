@@ -1,0 +1,45 @@
+// What every writer of a view or a format is given.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "libpp/annotate/source_annotation.h"
+#include "libpp/model/report.h"
+#include "libpp/views/call_tree.h"
+#include "libpp/views/changes.h"
+#include "libutil/output.h"
+
+namespace opaline {
+
+// What was asked for, besides the options that the report itself holds.
+struct Request {
+  std::string command_line;
+  std::vector<std::string> specification;
+  TreeDirection direction = TreeDirection::kTopDown;
+  std::optional<int64_t> step;           // of a timeline, in nanoseconds
+  std::optional<SourceOptions> sources;  // only then is any source embedded
+  std::vector<std::string> notices;      // those that came up while the report was loaded
+
+  // For a comparison.
+  Report* baseline = nullptr;
+  std::span<const Change> changes;
+  std::vector<std::string> titles;  // of the baseline and the current profile
+};
+
+using WriteOutput = void(Report& report, const Request& request, Output& out);
+
+// What a view or a format needs of the report that it is given.
+struct Needs {
+  bool names = false;      // of the functions that samples fell in
+  bool callers = false;    // their names too
+  bool inlined = false;    // inlined functions as frames, unless the user says otherwise
+  bool addresses = false;  // the samples at each one
+  bool threads = false;    // kept apart by a source that would otherwise add them up
+  bool one_event = false;
+  std::optional<int64_t> steps;  // time kept apart, in about so many
+};
+
+}  // namespace opaline

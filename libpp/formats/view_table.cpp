@@ -1,0 +1,97 @@
+#include "libpp/formats/view_table.h"
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+
+#include "libutil/text.h"
+#include "libutil/values.h"
+
+namespace opaline {
+
+WriteOutput write_summary_text, write_symbols_text, write_call_graph_text, write_tree_text,
+    write_timeline_text, write_comparison_text;
+WriteTable write_summary_table, write_symbols_table, write_call_graph_table, write_tree_table,
+    write_timeline_table, write_comparison_table;
+
+namespace {
+
+void take_direction(const std::string& name, Request& request) {
+  constexpr auto kDirections = std::to_array<std::string_view>({"top-down", "bottom-up"});
+  request.direction = name.empty() ? TreeDirection::kTopDown
+                                   : static_cast<TreeDirection>(choose("--tree", name, kDirections));
+}
+
+void take_step(const std::string& step, Request& request) {
+  if (!step.empty()) request.step = std::max<int64_t>(parse_duration("--timeline", step), 1);
+}
+
+constexpr std::array kViews = {
+    View{.name = "summary",
+         .has_nested_rows = true,
+         .write_text = write_summary_text,
+         .write_table = write_summary_table},
+    View{.name = "symbols",
+         .letter = 'l',
+         .help = "a row for each function",
+         .needs = {.names = true},
+         .suits_any_format = true,
+         .write_text = write_symbols_text,
+         .write_table = write_symbols_table},
+    View{.name = "details",
+         .letter = 'd',
+         .help = "also a row for each address",
+         .needs = {.names = true, .addresses = true},
+         .has_nested_rows = true,
+         .suits_any_format = true,
+         .write_text = write_symbols_text,
+         .write_table = write_symbols_table},
+    View{.name = "callgraph",
+         .letter = 'c',
+         .help = "each function with its callers and callees",
+         .needs = {.names = true, .callers = true},
+         .has_nested_rows = true,
+         .filters_blocks = true,
+         .suits_any_format = true,
+         .write_text = write_call_graph_text,
+         .write_table = write_call_graph_table},
+    View{.name = "tree",
+         .value = "[top-down|bottom-up]",
+         .help = "the call tree, with total and self shares",
+         .take_value = take_direction,
+         .title = "a tree",
+         .needs = {.names = true, .callers = true, .one_event = true},
+         .threshold = 0.5,
+         .suits_any_format = true,
+         .write_text = write_tree_text,
+         .write_table = write_tree_table},
+    View{.name = "timeline",
+         .value = "[STEP]",
+         .help = "load over time, with the top function of each period",
+         .take_value = take_step,
+         .title = "a timeline",
+         .needs = {.names = true, .one_event = true, .steps = 40},
+         .write_text = write_timeline_text,
+         .write_table = write_timeline_table},
+    View{.name = "hosts",
+         .help = "with --fleet, a row for each host on which the selection is hot",
+         .needs = {.names = true},
+         .is_of_fleet = true},
+    View{.name = "comparison",
+         .needs = {.names = true},
+         .write_text = write_comparison_text,
+         .write_table = write_comparison_table},
+};
+
+}  // namespace
+
+std::span<const View> all_views() { return kViews; }
+
+const View& view_named(std::string_view name) {
+  for (const View& view : kViews) {
+    if (view.name == name) return view;
+  }
+  throw std::logic_error(sformat("there is no view named {}", name));
+}
+
+}  // namespace opaline
