@@ -23,12 +23,14 @@ class Oppush {
     refuse_if(urls->empty() || (urls->size() > 1 && !initializes_), "it needs one address",
               "write 'oppush http://HOST:8123'");
     refuse_if(!cluster_.empty() && !initializes_, "--cluster says how to create the tables", "add --init");
-    for (const std::string& url : initializes_ ? *urls : std::vector<std::string>()) {
-      ClickHouse server({url, credentials_file_}, notify);
-      create_fleet_tables(server, cluster_);
-      notify(sformat("the tables are ready; next: oppush {}", shell_quoted(url)));
+    if (initializes_) {
+      for (const std::string& url : *urls) {
+        ClickHouse server({url, credentials_file_}, notify);
+        create_fleet_tables(server, cluster_);
+        notify(sformat("the tables are ready; next: oppush {}", shell_quoted(url)));
+      }
+      return 0;
     }
-    if (initializes_) return 0;
     if (request_.directories.empty()) request_.directories = {default_session_directory()};
     if (request_.profiles.empty()) request_.profiles = {"current"};
     std::ranges::sort(request_.origin.labels);
@@ -74,14 +76,17 @@ class Oppush {
 
   // A signal may end this at any point: the server has each slice whole, or not at all.
   [[noreturn]] void follow(Pusher& pusher) const {
-    for (std::string failure;;) {
+    bool is_failing = false;
+    while (true) {
       const int64_t next = monotonic_now() + interval_;
       try {
         pusher.push();
-        if (!std::exchange(failure, {}).empty()) notify("pushing has resumed");
+        if (is_failing) notify("pushing has resumed");
+        is_failing = false;
       } catch (const Error& error) {
-        if (std::exchange(failure, error.what()).empty())
-          notify(failure + ". The samples stay in the session until that works");
+        if (!is_failing)
+          notify(sformat("{}. The samples stay in the session until that works", error.what()));
+        is_failing = true;
       }
       wait_readable(-1, next);
     }

@@ -76,7 +76,13 @@ class Optop {
       wtimeout(stdscr, poll_timeout(next, asked));
       const int key = wgetch(stdscr);
       if (key == ERR && isatty(STDIN_FILENO) == 0) return 1;  // the terminal has gone
-      if (key != ERR && !(is_typing_ ? type(key) : press(key))) return 0;
+      if (key == ERR) continue;
+      if (key == 'q' && !is_typing_) return 0;
+      if (is_typing_) {
+        type(key);
+      } else {
+        press(key);
+      }
     }
   }
 
@@ -139,37 +145,42 @@ class Optop {
               .key();
   }
 
-  // Both return false to quit.
-  bool type(int key) {
+  // The view that a key switches to, if any.
+  [[nodiscard]] std::optional<TopKind> view_for(int key) const {
+    if (key == '\t') return static_cast<TopKind>((static_cast<size_t>(kind_) + 1) % kViews.size());
+    if (key == 'f') return TopKind::kFunctions;
+    if (key == 'i') return TopKind::kImages;
+    if (key == 'p') return TopKind::kProcesses;
+    return std::nullopt;
+  }
+
+  void type(int key) {
     if (key == kEscape) filter_.clear();
     if (key == kEscape || key == '\n' || key == KEY_ENTER) is_typing_ = false;
     if ((key == KEY_BACKSPACE || key == 127 || key == '\b') && !filter_.empty()) filter_.pop_back();
     if (key >= ' ' && key < 256 && key != 127) filter_ += static_cast<char>(key);
     list();
-    return true;
   }
 
-  bool press(int key) {
+  void press(int key) {
     const int page = LINES - kFirstRow - 2;
     if (key == KEY_DOWN || key == 'j' || key == KEY_UP || key == 'k')
       move_by(key == KEY_DOWN || key == 'j' ? 1 : -1);
     if (key == KEY_NPAGE || key == KEY_PPAGE) move_by(key == KEY_NPAGE ? page : -page);
     if (key == ' ') is_paused_ = !is_paused_;
     if (key == 'e') ++column_;
-    const size_t view = key == '\t' ? (static_cast<size_t>(kind_) + 1) % kViews.size()
-                        : key < 128 ? std::string_view("fip").find(static_cast<char>(key))
-                                    : SIZE_MAX;
-    if (view < kViews.size()) kind_ = static_cast<TopKind>(view);
+    const std::optional<TopKind> view = view_for(key);
+    if (view) kind_ = *view;
     if (key == '/') is_typing_ = true;
     const bool opens = key == '\n' || key == KEY_ENTER || key == KEY_RIGHT || key == 'c';
     if (key == kEscape && !opened_) filter_.clear();
-    if (opened_ && (opens || key == kEscape || key == KEY_LEFT || key == '/' || view < kViews.size())) {
-      selected_key_ = std::exchange(opened_, std::nullopt)->key();
+    if (opened_ && (opens || key == kEscape || key == KEY_LEFT || key == '/' || view)) {
+      selected_key_ = opened_->key();
+      opened_.reset();
     } else if (opens && !rows_.empty()) {
       opened_ = rows_[static_cast<size_t>(selected())];
     }
     list();
-    return key != 'q';
   }
 
   void draw_head() const {

@@ -28,6 +28,8 @@ class CallgrindWriter {
   }
 
  private:
+  enum class Role : uint8_t { kSubject, kCallee };
+
   [[nodiscard]] std::string costs(const Amounts& amounts) const {
     std::string text;
     for (size_t i = 0; i < report_.columns(); ++i) append_format(text, " {}", amounts[i].samples);
@@ -47,10 +49,11 @@ class CallgrindWriter {
     return line.file.empty() ? SourceLine{report_.profile.images[functions_[function].image].path, 0} : line;
   }
 
-  void write_name(const char* prefix, uint32_t function) {
+  void write_name(Role role, uint32_t function) {
+    const char* const prefix = role == Role::kCallee ? "c" : "";
     out_.print("{0}ob={1}\n{0}{2}={3}\n{0}fn={4}\n", prefix,
                reference(objects_, report_.profile.images[functions_[function].image].path),
-               *prefix == '\0' ? "fl" : "fi", reference(files_, start_of(function).file),
+               role == Role::kCallee ? "fi" : "fl", reference(files_, start_of(function).file),
                reference(names_, functions_.name(function)));
   }
 
@@ -58,7 +61,7 @@ class CallgrindWriter {
     const uint32_t function = row.key.function;
     const SourceLine start = start_of(function);
     out_.write("\n");
-    write_name("", function);
+    write_name(Role::kSubject, function);
     if (row.by_offset.empty()) out_.print("{}{}\n", start.line, costs(row.amounts));
     for (const auto& [offset, amounts] : row.by_offset) {
       const SourceLine line = functions_.line(functions_[function].image, offset);
@@ -69,9 +72,9 @@ class CallgrindWriter {
   void write_calls(const CallBlock& block) {
     if (block.callees.empty()) return;
     out_.write("\n");
-    write_name("", block.self.key.function);
+    write_name(Role::kSubject, block.self.key.function);
     for (const SymbolRow& callee : block.callees) {
-      write_name("c", callee.key.function);
+      write_name(Role::kCallee, callee.key.function);
       out_.print("calls={} {}\n{}{}\n", callee.amounts.sum().samples, start_of(callee.key.function).line,
                  start_of(block.self.key.function).line, costs(callee.amounts));
     }

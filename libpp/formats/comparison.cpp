@@ -70,12 +70,16 @@ void write_comparison_text(Report& current, const Request& request, Output& out)
   SymbolLayout new_layout(current, out, columns);
   new_layout.write_titles();
   for (const Change& change : changes) {
-    std::vector<std::string> differences;
+    std::vector<Difference> differences;
     for (size_t i = 0; i < change.verdicts.size(); ++i) {
       const auto difference = comparison.difference(change, i);
-      differences.push_back(difference                     ? format_difference(*difference)
-                            : change.after[i].samples == 0 ? "---"
-                                                           : "+++");
+      if (difference) {
+        differences.push_back({format_difference(*difference)});
+      } else if (change.after[i].samples == 0) {
+        differences.push_back({.text = "---", .is_gone = true});
+      } else {
+        differences.push_back({"+++"});
+      }
     }
     (change.owner == &current ? new_layout : old_layout)
         .write_change(change.row, differences, remark_on(change, current.options.terminal));

@@ -34,8 +34,9 @@ void write_folded(Report& report, const Request& /*request*/, Output& out) {
               // Stacks that were imported as folded have no program, and go out as they came.
               if (depth != 0 || name != db::kFoldedImage) stack.append(stack.empty() ? "" : ";").append(name);
               lengths.push_back(stack.size());
-              if (const uint64_t count = tree.self(node).samples == 0 ? 0 : sharer.take(tree.self(node));
-                  count != 0) {
+              if (tree.self(node).samples == 0) return true;
+              const uint64_t count = sharer.take(tree.self(node));
+              if (count != 0) {
                 out.write(stack);
                 out.print(" {}\n", count);
               }

@@ -38,7 +38,8 @@ Arcs count_arcs(const Profile& profile, uint32_t image, const Notify& notify) {
   }
   Arcs arcs;
   uint64_t crossing = 0;
-  for (auto node = static_cast<uint32_t>(through.size()); node-- > 0;) {
+  for (auto end = static_cast<uint32_t>(through.size()); end > 0; --end) {
+    const uint32_t node = end - 1;
     const uint32_t parent = profile.nodes[node].parent;
     if (parent == db::kNone || through[node] == 0) continue;
     through[parent] += through[node];
@@ -69,8 +70,8 @@ class GmonWriter {
     if (count > 1 << 28) throw Error("cannot write gmon.out", "the sampled addresses are too far apart");
     Histogram bins;
     uint64_t fullest = 0;
-    for (const auto& [address, amount] : samples)
-      fullest = std::max(fullest, bins[(address - low) / width] += amount);
+    for (const auto& [address, amount] : samples) bins[(address - low) / width] += amount;
+    for (const auto& [bin, amount] : bins) fullest = std::max(fullest, amount);
     // Capping a bin would make the shares wrong.
     const uint64_t divisor = std::max<uint64_t>((fullest + UINT16_MAX - 1) / UINT16_MAX, 1);
     if (divisor > 1) notify(sformat("counts are divided by {} to fit the format", divisor));
@@ -84,7 +85,8 @@ class GmonWriter {
     out_.write("1");
     uint64_t next = 0;
     for (const auto& [bin, amount] : bins) {
-      put_zeros(2 * (bin - std::exchange(next, bin + 1)));
+      put_zeros(2 * (bin - next));
+      next = bin + 1;
       put(static_cast<uint16_t>((amount + divisor / 2) / divisor));
     }
   }
@@ -105,8 +107,8 @@ class GmonWriter {
 
   void put_zeros(uint64_t count) {
     static constexpr std::array<char, 4096> kZeros{};
-    for (size_t size = 0; (size = std::min<uint64_t>(count, kZeros.size())) != 0; count -= size)
-      out_.write({kZeros.data(), size});
+    for (uint64_t done = 0; done < count; done += kZeros.size())
+      out_.write({kZeros.data(), static_cast<size_t>(std::min<uint64_t>(count - done, kZeros.size()))});
   }
 
   void put_address(uint64_t address) {

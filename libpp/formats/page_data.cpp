@@ -18,13 +18,13 @@ namespace {
 constexpr size_t kMostThreads = 1000;
 constexpr size_t kMostFunctionsWithSource = 500;
 constexpr size_t kMostLines = 12;
-// A weight is stored in these parts of the mean one.
+// A stored weight of this much is that of an average sample.
 constexpr double kWeightGrain = 4096;
 // Nodes and rows take about 1.7 bytes each. Past this many the timeline gets coarser, to keep the page small.
 constexpr size_t kMostEntries = 1'900'000;
 constexpr size_t kFewestIntervals = 16;
 
-// 0 where samples are alike. A coarse step packs better, and only the lightest rows need a fine one.
+// 0 if the event has a fixed period, and so no weights. Large weights are rounded, which compresses better.
 uint64_t stored_weight(const db::Amount& amount, const db::Amount& whole) {
   if (whole.weight == 0) return 0;
   constexpr double kCoarseStep = 64;
@@ -33,8 +33,11 @@ uint64_t stored_weight(const db::Amount& amount, const db::Amount& whole) {
   return static_cast<uint64_t>(std::max(1.0, std::round(parts / step) * step));
 }
 
+// The page knows the two profiles of a comparison by these numbers.
+enum Side : uint8_t { kCurrent = 0, kBaseline = 1 };
+
 struct Group {
-  uint32_t side;  // 1 for the baseline
+  Side side;
   uint32_t event;
   uint32_t thread;
   uint32_t interval;
@@ -51,16 +54,16 @@ struct PageRow {
 class PageData {
  public:
   PageData(Report& report, const Request& request) : report_(report), request_(request) {
-    add_side(report, 0);
-    if (request.baseline != nullptr) add_side(*request.baseline, 1);
+    add_side(report, kCurrent);
+    if (request.baseline != nullptr) add_side(*request.baseline, kBaseline);
   }
 
   std::string encode() {
     const std::string tree = encode_tree();
     merge_rows();
     while (flames_.tree.size() + rows_.size() > kMostEntries &&
-           report_.profile.intervals.size() >> coarseness_ >= 2 * kFewestIntervals) {
-      ++coarseness_;
+           report_.profile.intervals.size() / intervals_per_step_ >= 2 * kFewestIntervals) {
+      intervals_per_step_ *= 2;
       for (PageRow& row : rows_) row.group.interval /= 2;
       merge_rows();
     }
@@ -68,7 +71,7 @@ class PageData {
   }
 
  private:
-  // The small threads of a build, say, become one for each application.
+  // Returns the page's id for each thread. Those past the `kMostThreads` busiest are merged by application.
   std::vector<uint32_t> add_threads(const Profile& profile) {
     std::vector<uint64_t> samples(profile.threads.size());
     for (const Row& row : profile.rows) samples[row.thread] += row.amount.samples;
@@ -87,10 +90,10 @@ class PageData {
     return ids;
   }
 
-  void add_side(Report& report, uint32_t side) {
+  void add_side(Report& report, Side side) {
     const std::vector<uint32_t> threads = add_threads(report.profile);
     labels_[side] = flames_.add(report, [&](const Row& row, uint32_t node) {
-      const uint32_t interval = side == 0 && row.interval != db::kNone ? row.interval : 0;
+      const uint32_t interval = side == kCurrent && row.interval != db::kNone ? row.interval : 0;
       rows_.push_back(
           {{side, report.grouping.class_of(row), threads[row.thread], interval}, node, row.amount});
     });
@@ -105,7 +108,8 @@ class PageData {
     size_t next_depth = 0;
     flames_.walk([&](uint32_t node, size_t depth) {
       places[node] = place++;
-      endings.number(std::exchange(next_depth, depth + 1) - depth);
+      endings.number(next_depth - depth);
+      next_depth = depth + 1;
       labels.number(flames_.tree[node].frame);
       return true;
     });
@@ -118,8 +122,12 @@ class PageData {
     std::ranges::sort(rows_, {}, key);
     size_t kept = 0;
     for (size_t i = 1; i < rows_.size(); ++i) {
-      key(rows_[i]) == key(rows_[kept]) ? void(rows_[kept].amount += rows_[i].amount)
-                                        : void(rows_[++kept] = rows_[i]);
+      if (key(rows_[i]) == key(rows_[kept])) {
+        rows_[kept].amount += rows_[i].amount;
+      } else {
+        ++kept;
+        rows_[kept] = rows_[i];
+      }
     }
     rows_.resize(kept + 1);
   }
@@ -129,7 +137,7 @@ class PageData {
     auto& [groups, nodes, samples, weights] = columns;
     for (size_t first = 0, end = 0; first < rows_.size(); first = end) {
       const Group& group = rows_[first].group;
-      const db::Amount whole = (group.side == 0 ? report_ : *request_.baseline).totals[group.event];
+      const db::Amount whole = (group.side == kCurrent ? report_ : *request_.baseline).totals[group.event];
       for (end = first; end < rows_.size() && rows_[end].group == group; ++end) {
         const db::Amount& amount = rows_[end].amount;
         nodes.increase(rows_[end].node, end == first ? 0 : rows_[end - 1].node);
@@ -146,10 +154,9 @@ class PageData {
   void write_intervals() {
     const Profile& profile = report_.profile;
     json_.begin_array();
-    for (size_t first = 0; first < profile.intervals.size(); first += size_t{1} << coarseness_) {
+    for (size_t first = 0; first < profile.intervals.size(); first += intervals_per_step_) {
       Interval sum = profile.intervals[first];
-      for (size_t i = first + 1; i < std::min(first + (size_t{1} << coarseness_), profile.intervals.size());
-           ++i)
+      for (size_t i = first + 1; i < std::min(first + intervals_per_step_, profile.intervals.size()); ++i)
         sum.add(profile.intervals[i]);
       std::vector<std::optional<uint64_t>> counters(profile.counters.size());
       for (const auto& [counter, value] : sum.counters)
@@ -163,7 +170,8 @@ class PageData {
   void write_changes() {
     json_.begin_array();
     for (const Change& change : request_.changes) {
-      const uint32_t label = labels_[change.owner == &report_ ? 0 : 1][change.row.key.function];
+      const uint32_t label =
+          labels_[change.owner == &report_ ? kCurrent : kBaseline][change.row.key.function];
       for (size_t event = 0; event < change.verdicts.size(); ++event) {
         const Verdict& verdict = change.verdicts[event];
         if (verdict.is_real) json_.object("event", event, "label", label, "percent", verdict.percent);
@@ -178,15 +186,17 @@ class PageData {
       std::map<std::pair<std::string, uint32_t>, db::Amount> by_line;
     };
     HashMap<uint64_t, db::Amount> by_frame;
-    for (const Row& row : request_.sources ? std::span(report_.profile.rows) : std::span<Row>())
-      by_frame[uint64_t{report_.grouping.class_of(row)} << 32 | report_.profile.nodes[row.node].frame] +=
-          row.amount;
+    if (request_.sources) {
+      for (const Row& row : report_.profile.rows)
+        by_frame[uint64_t{report_.grouping.class_of(row)} << 32 | report_.profile.nodes[row.node].frame] +=
+            row.amount;
+    }
     std::map<std::pair<uint32_t, uint32_t>, Lines> by_label;  // and event
     for (const auto& [key, amount] : by_frame) {
       const db::Frame& frame = report_.profile.frames[static_cast<uint32_t>(key)];
       const SourceLine line = report_.functions().line(frame.image, frame.offset);
       if (line.file.empty()) continue;
-      Lines& lines = by_label[{labels_[0][report_.functions().at(static_cast<uint32_t>(key)).back()],
+      Lines& lines = by_label[{labels_[kCurrent][report_.functions().at(static_cast<uint32_t>(key)).back()],
                                static_cast<uint32_t>(key >> 32)}];
       lines.amount += amount;
       lines.by_line[{line.file, line.line}] += amount;
@@ -262,7 +272,7 @@ class PageData {
   std::array<std::vector<uint32_t>, 2> labels_;  // by side and function
   Interner<db::Thread> threads_;
   std::vector<PageRow> rows_;
-  int coarseness_ = 0;  // each interval of the page is 2 to the power of this of the profile's
+  size_t intervals_per_step_ = 1;  // how many of the profile's intervals make one step of the page
   std::map<std::string, std::string> source_texts_;
   Json json_;
 };

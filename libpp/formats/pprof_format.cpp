@@ -1,6 +1,7 @@
 // pprof's gzipped protocol buffer. Each event has two values: its samples, and the events they stand for.
 #include <protozero/pbf_writer.hpp>
 
+#include <algorithm>
 #include <map>
 
 #include "libpp/formats/request.h"
@@ -19,6 +20,18 @@ std::string unit_of(const db::Event& event) {
 }
 
 bool is_imported_value(const db::Event& event) { return unit_of_counts(event).has_value(); }
+
+// The addresses that one image's mapping must cover.
+struct Mapping {
+  uint64_t bias = 0;  // an address less its offset in the file
+  uint64_t start = 0;
+  uint64_t limit = 0;
+
+  void include(uint64_t address, uint64_t size) {
+    start = std::min(start, address);
+    limit = std::max(limit, address + size);
+  }
+};
 
 class PprofWriter {
  public:
@@ -124,8 +137,7 @@ class PprofWriter {
   }
 
   void write_locations() {
-    std::map<uint32_t, std::pair<uint64_t, db::Period>>
-        extents;  // by image: addresses less offsets, and their range
+    std::map<uint32_t, Mapping> extents;  // by image
     // pprof takes the first mapping for the program.
     Interner<uint32_t> mappings;
     const std::string& program = profile_.application_of(profile_.rows.front());
@@ -136,18 +148,18 @@ class PprofWriter {
     for (const uint32_t id : frames_) {
       const db::Frame& frame = profile_.frames[id];
       const std::span<const uint32_t> chain = functions_.at(id);
-      // Only the innermost function's line is known, and only if it is told apart from its callers.
+      // An address's line is that of its innermost inlined function, so it is given only with those.
       std::vector<std::pair<uint64_t, uint32_t>> lines;
-      for (size_t depth = chain.size(); depth-- > 0;) {
-        const auto function = chain[depth];
+      for (size_t depth = chain.size(); depth > 0; --depth) {
+        const auto function = chain[depth - 1];
         const bool is_innermost = lines.empty() && report_.options.naming.inlined;
         const SourceLine line =
             is_innermost ? functions_.line(frame.image, frame.offset) : functions_.line(function);
         lines.emplace_back(function_id(function, line.file), is_innermost ? line.line : 0);
       }
       const uint64_t address = functions_.address(frame.image, frame.offset);
-      const db::Period place{static_cast<int64_t>(address), static_cast<int64_t>(address + 1)};
-      extents.try_emplace(frame.image, address - frame.offset, place).first->second.second.include(place);
+      extents.try_emplace(frame.image, Mapping{address - frame.offset, address, address});
+      extents.at(frame.image).include(address, 1);
       Message location(out_, kLocation);
       location.add_uint64(kId, location_ids_[id]);
       location.add_uint64(kMappingId, mappings.intern(frame.image) + 1);
@@ -158,24 +170,20 @@ class PprofWriter {
         line.add_int64(kLineNumber, number);
       }
     }
-    for (uint32_t i = 0; i < mappings.size(); ++i) {
-      const auto& [bias, addresses] = extents.at(mappings[i]);
-      write_mapping(i + 1, profile_.images[mappings[i]], bias, addresses);
-    }
+    for (uint32_t i = 0; i < mappings.size(); ++i)
+      write_mapping(i + 1, profile_.images[mappings[i]], extents.at(mappings[i]));
   }
 
-  void write_mapping(uint32_t id, const db::Image& image, uint64_t bias, db::Period addresses) {
-    for (const CodeSegment& segment : image.segments)
-      addresses.include(
-          {static_cast<int64_t>(segment.address), static_cast<int64_t>(segment.address + segment.size)});
+  void write_mapping(uint32_t id, const db::Image& image, Mapping extent) {
+    for (const CodeSegment& segment : image.segments) extent.include(segment.address, segment.size);
     Message mapping(out_, kMapping);
     mapping.add_uint64(kId, id);
-    mapping.add_int64(kStart, addresses.begin);
-    mapping.add_int64(kLimit, addresses.end);
-    mapping.add_uint64(kOffset, static_cast<uint64_t>(addresses.begin) - bias);
+    mapping.add_uint64(kStart, extent.start);
+    mapping.add_uint64(kLimit, extent.limit);
+    mapping.add_uint64(kOffset, extent.start - extent.bias);
     mapping.add_int64(kPath, text(image.path));
     mapping.add_int64(kBuildId, text(is_build_id(image.identity) ? image.identity : ""));
-    // Or pprof would take names from whatever file has that path here.
+    // Without these flags, pprof would look names up in whatever file has that path on its own machine.
     for (const uint32_t flag : {kHasFunctions, kHasFiles, kHasLines, kHasInlines})
       mapping.add_bool(flag, true);
   }

@@ -29,10 +29,11 @@ void write_speedscope(Report& report, const Request& /*request*/, Output& out) {
     const db::Amount whole = report.totals[column];
     SampleSharer sharer(whole);
     json.object("type", "sampled", "name",
-                report.profile.events[report.grouping.classes()[column++].event].run.event.name, "unit",
-                "none", "startValue", 0, "endValue", whole.samples, "samples", json.each(stacks, write_stack),
+                report.profile.events[report.grouping.classes()[column].event].run.event.name, "unit", "none",
+                "startValue", 0, "endValue", whole.samples, "samples", json.each(stacks, write_stack),
                 "weights",
                 json.each(stacks, [&](const auto& entry) { json.value(sharer.take(entry.second)); }));
+    ++column;
   };
   const auto write_frame = [&](const FrameLabel& label) {
     json.object("name", label.name, "file", label.image);

@@ -31,7 +31,7 @@ constexpr std::array<Paint, 7> kPaints = {{{"process", 220, 12},
                                            {"inlined", 48, 88},
                                            {"unknown", 0, 0}}};
 
-// From hue, saturation and lightness, which not every viewer takes.
+// Converts to #rrggbb, since not every viewer takes hsl().
 std::string colour(const Paint& paint, double lightness) {
   const double chroma = paint.saturation / 100.0 * std::min(lightness, 1 - lightness);
   std::string text = "#";
@@ -74,8 +74,10 @@ void write_svg(Report& report, const Request& /*request*/, Output& out) {
     next_x.resize(depth + 1);
     next_x[depth] += box.width;
     next_x.push_back(box.x);
-    if (box.width >= kNarrowest) rows = std::max(rows, boxes.emplace_back(box).depth + 1);
-    return box.width >= kNarrowest;
+    if (box.width < kNarrowest) return false;
+    boxes.push_back(box);
+    rows = std::max(rows, box.depth + 1);
+    return true;
   });
 
   const size_t height = kTop + std::max<size_t>(rows, 1) * kRowHeight + 10;

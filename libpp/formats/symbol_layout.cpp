@@ -23,11 +23,10 @@ void SymbolLayout::add_amounts(const Amounts& amounts, const Amounts& whole, Amo
   for (size_t i = 0; i < report_.columns(); ++i) {
     add_field(std::to_string(amounts[i].samples), 9);
     if (report_.options.accumulated) add_field(std::to_string(running[i].samples), 14);
-    add_field(columns_.difference && differences_[i] == "---" ? "---"
-                                                              : format_percent(percent(amounts[i], whole[i])),
-              9);
+    const bool is_gone = columns_.difference && differences_[i].is_gone;
+    add_field(is_gone ? differences_[i].text : format_percent(percent(amounts[i], whole[i])), 9);
     if (report_.options.accumulated) add_field(format_percent(percent(running[i], whole[i])), 11);
-    if (columns_.difference) add_field(differences_[i], 10);
+    if (columns_.difference) add_field(differences_[i].text, 10);
   }
 }
 
@@ -42,7 +41,8 @@ void SymbolLayout::add_source(const SourceLine& source) {
 
 void SymbolLayout::end_line(std::optional<double> share) {
   out_.write(report_.options.terminal.bar(share));
-  out_.write(line_ += '\n');
+  line_ += '\n';
+  out_.write(line_);
   line_.clear();
   padding_ = 0;
 }
@@ -81,7 +81,7 @@ void SymbolLayout::write_symbol(const SymbolRow& row, const Amounts& whole, std:
   end_line(percent(row.amounts.front(), whole.front()));
 }
 
-void SymbolLayout::write_change(const SymbolRow& row, std::span<const std::string> differences,
+void SymbolLayout::write_change(const SymbolRow& row, std::span<const Difference> differences,
                                 std::string_view suffix) {
   differences_ = differences;
   write_symbol(row, report_.totals, {}, suffix);

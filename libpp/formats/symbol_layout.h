@@ -19,6 +19,12 @@ struct SymbolColumns {
   void make_room_for(Report& report, SymbolKey listed);
 };
 
+// How a function differs from the baseline in one class.
+struct Difference {
+  std::string text;
+  bool is_gone = false;  // then the text also takes the place of the share
+};
+
 // OProfile's layout for a list of symbols.
 class SymbolLayout {
  public:
@@ -28,8 +34,8 @@ class SymbolLayout {
   void write_titles();
   void write_symbol(const SymbolRow& row, const Amounts& whole, std::string_view indent = {},
                     std::string_view suffix = {});
-  // With a text for each class. "---" also takes the place of the share.
-  void write_change(const SymbolRow& row, std::span<const std::string> differences, std::string_view suffix);
+  // With a difference for each class.
+  void write_change(const SymbolRow& row, std::span<const Difference> differences, std::string_view suffix);
   void write_details(const SymbolRow& row);
 
  private:
@@ -42,10 +48,10 @@ class SymbolLayout {
   Report& report_;
   Output& out_;
   SymbolColumns columns_;
-  std::span<const std::string> differences_;  // for one line
+  std::span<const Difference> differences_;  // for one line
   Amounts running_;
   std::string line_;
-  size_t padding_ = 0;  // owed to the last field, if another follows
+  size_t padding_ = 0;  // the blanks that go before the next field, so that no line ends in blanks
 };
 
 }  // namespace opaline

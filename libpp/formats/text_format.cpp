@@ -16,7 +16,7 @@ std::string summary_titles(const Report& report, std::string_view indent) {
   std::array<std::string, 3> lines;
   for (const SampleClass& column : report.grouping.classes()) {
     const std::string title = column_title(report, axis, column);
-    append_format(lines[0], "{:>17}|", title.size() > 17 ? title.substr(0, 14) + "..." : title);
+    append_format(lines[0], "{:>17}|", title.size() > 17 ? sformat("{}...", title.substr(0, 14)) : title);
     lines[1] += "  samples|      %|";
     lines[2].append(18, '-');
   }
@@ -88,7 +88,7 @@ void write_call_graph_text(Report& report, const Request& /*request*/, Output& o
   }
   SymbolLayout layout(report, out, columns);
   layout.write_titles();
-  const std::string rule = std::string(79, '-') + "\n";
+  const std::string rule = sformat("{:-<79}\n", "");
   out.write(rule);
   for (const CallBlock& block : blocks) {
     write_arcs(report, layout, block.caller_list(), nullptr);

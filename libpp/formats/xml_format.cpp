@@ -46,9 +46,7 @@ class XmlWriter {
   }
 
   void write() {
-    std::vector<CallBlock> blocks = has_call_graph_ ? list_call_graph(report_) : std::vector<CallBlock>();
-    for (SymbolRow& row : has_call_graph_ ? std::vector<SymbolRow>() : list_symbols(report_))
-      blocks.push_back({std::move(row), {}, {}, {}});
+    std::vector<CallBlock> blocks = list_blocks();
     if (blocks.empty())
       throw Error("cannot write XML", "its schema needs a function, and none is left",
                   "lower --threshold, or select more");
@@ -75,6 +73,14 @@ class XmlWriter {
     uint32_t sample_class;
     uint64_t samples;
   };
+
+  // Without a call graph, they have no arcs.
+  std::vector<CallBlock> list_blocks() {
+    if (has_call_graph_) return list_call_graph(report_);
+    std::vector<CallBlock> blocks;
+    for (SymbolRow& row : list_symbols(report_)) blocks.push_back({std::move(row), {}, {}, {}});
+    return blocks;
+  }
 
   void write_head() {
     const db::Machine& machine = report_.profile.events[events_[0]].run.machine;
@@ -258,8 +264,9 @@ class XmlWriter {
                       report_.image_name(functions_[block.self.key.function].image));
     });
     Interner<uint32_t> order;
-    for (size_t i = 0; i < blocks.size() && !has_call_graph_; ++i)
-      order.intern(symbols_.intern(blocks[i].self.key.function));
+    if (!has_call_graph_) {
+      for (const CallBlock& block : blocks) order.intern(symbols_.intern(block.self.key.function));
+    }
     for (uint32_t id = 0; id < symbols_.size(); ++id) order.intern(id);
     out_.write("<symboltable>\n");
     for (const uint32_t id : order.values()) {

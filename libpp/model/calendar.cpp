@@ -27,16 +27,18 @@ int64_t to_time(time_t seconds) {
   return std::clamp<int64_t>(seconds, -kDay / kSecond, db::kLatestTime / kSecond) * kSecond;
 }
 
-// On the day of `parts` and so many more. Nullopt unless `text` is empty, or a time with an optional zone.
+// The time `text`, `days` after the day of `parts`. Nullopt unless `text` is empty, or a time with an
+// optional zone.
 std::optional<int64_t> at_clock(tm parts, int days, const char* text) {
   parts.tm_hour = parts.tm_min = parts.tm_sec = 0;
   const char* rest = text;
   for (const char* const form : kClockForms) {
     tm trial = parts;
-    if (const char* const end = rest == text ? strptime(text, form, &trial) : nullptr) {
-      parts = trial;
-      rest = end;
-    }
+    const char* const end = strptime(text, form, &trial);
+    if (end == nullptr) continue;
+    parts = trial;
+    rest = end;
+    break;
   }
   const bool has_clock = rest != text;
   int64_t fraction = 0;
@@ -78,7 +80,17 @@ std::optional<int64_t> parse_date(const std::string& text, const std::string& fa
   return found;
 }
 
-// A time of day is its last occurrence or, as the end of a period, its first after the start.
+// The last time up to `now` that the clock showed `text` or, if `after` is given, the first time after that.
+std::optional<int64_t> time_of_day(const std::string& text, int64_t now, std::optional<int64_t> after) {
+  const tm day = local_parts(after.value_or(now));
+  const std::optional<int64_t> time = at_clock(day, 0, text.c_str());
+  if (!time) return std::nullopt;
+  if (after && *time <= *after) return at_clock(day, 1, text.c_str());
+  if (!after && *time > now) return at_clock(day, -1, text.c_str());
+  return time;
+}
+
+// `after` is the start of the period, when its end is parsed.
 int64_t parse_time(std::string_view option, std::string_view typed, int64_t now,
                    std::optional<int64_t> after) {
   const std::string failure = sformat("bad value for {}", option);
@@ -99,8 +111,8 @@ int64_t parse_time(std::string_view option, std::string_view typed, int64_t now,
   } else if (const auto ago = to_duration(text.substr(
                  text.starts_with('-') ? 1 : 0, text.ends_with("ago") ? text.size() - 3 : text.size()))) {
     time = now - *ago;
-  } else if (const tm day = local_parts(after.value_or(now)); (time = at_clock(day, 0, text.c_str()))) {
-    if (after ? *time <= *after : *time > now) time = at_clock(day, after ? 1 : -1, text.c_str());
+  } else if (const auto clock = time_of_day(text, now, after)) {
+    time = clock;
   } else {
     time = parse_date(text, failure);
   }

@@ -40,8 +40,10 @@ Grouping::Grouping(const Profile& profile, const Merging& merging) : profile_(pr
 
   for (const Row& row : profile.rows) {
     const SampleClass entry = classify(row);
-    if ((classes_.empty() || entry != classes_.back()) && class_ids_.try_emplace(entry).second)
-      classes_.push_back(entry);
+    const bool is_known = (!classes_.empty() && entry == classes_.back()) || class_ids_.contains(entry);
+    if (is_known) continue;
+    class_ids_.try_emplace(entry);
+    classes_.push_back(entry);
   }
   std::ranges::sort(classes_, {}, [&](const SampleClass& entry) {
     const db::Event& event = profile.events[entry.event].run.event;

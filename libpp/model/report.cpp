@@ -54,7 +54,8 @@ void Report::add_up() {
   std::vector<uint32_t> applications(columns(), db::kNone);
   for (const Row& row : profile.rows) {
     const uint32_t column = grouping.class_of(row);
-    const uint32_t earlier = std::exchange(applications[column], grouping.application_of(row));
+    const uint32_t earlier = applications[column];
+    applications[column] = grouping.application_of(row);
     has_several_applications |= earlier != db::kNone && earlier != applications[column];
     if (!is_dropped(row)) totals.add(column, row.amount);
   }
@@ -72,7 +73,7 @@ std::string Report::application_name(uint32_t application) const {
   return file_name(found == found_paths_.end() ? path : found->second);
 }
 
-// Two builds that were at one path must not look like one.
+// Where several builds had the same path, each name gets the start of its build's identity.
 void Report::name_images() {
   HashMap<std::string_view, int> builds;
   for (const db::Image& image : profile.images) ++builds[image.path];
@@ -82,8 +83,9 @@ void Report::name_images() {
     const auto file =
         options.needs_names && mtime_of_identity(image.identity) ? binaries.search(i).files.binary : nullptr;
     const bool shows_file = file && (options.long_filenames || image.kind == db::ImageKind::kModule);
-    std::string& name = image_names_.emplace_back(
-        file_name(shows_file ? found_paths_[image.path] = real_path(file->path()) : image.path));
+    if (shows_file) found_paths_[image.path] = real_path(file->path());
+    std::string& name =
+        image_names_.emplace_back(file_name(shows_file ? found_paths_[image.path] : image.path));
     if (builds[image.path] > 1 && !image.identity.empty()) {
       append_format(name, "#{}", printable(image.identity.substr(image.identity.find('-') + 1, 8)));
     }

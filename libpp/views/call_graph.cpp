@@ -33,9 +33,11 @@ class CallGraph {
     std::vector<Step> path;
     uint64_t owner = 0;
     tree.walk(std::less(), [&](uint32_t node, size_t depth) {
-      for (; path.size() + 1 > std::max<size_t>(depth, 1); path.pop_back()) {
+      const size_t callers = depth == 0 ? 0 : depth - 1;  // the root is no function
+      while (path.size() > callers) {
         --block_uses_[path.back().block];
         if (path.back().arc != db::kNone) --arc_uses_[path.back().arc];
+        path.pop_back();
       }
       if (depth == 0) {
         owner = owners[tree[node].frame];
@@ -45,9 +47,13 @@ class CallGraph {
       const uint32_t block = block_id({static_cast<uint32_t>(owner >> 32), tree[node].frame});
       const uint32_t arc = path.empty() ? db::kNone : arc_id(path.back().block, block);
       blocks_[block].self.amounts.add(column, tree.self(node));
-      // The outermost use on a path has counted all the samples below it.
-      if (block_uses_[block]++ == 0) blocks_[block].total.add(column, totals[node]);
-      if (arc != db::kNone && arc_uses_[arc]++ == 0) arc_amounts_[arc].add(column, totals[node]);
+      // In a recursion, only the outermost call counts: its total includes those of the inner ones.
+      if (block_uses_[block] == 0) blocks_[block].total.add(column, totals[node]);
+      ++block_uses_[block];
+      if (arc != db::kNone) {
+        if (arc_uses_[arc] == 0) arc_amounts_[arc].add(column, totals[node]);
+        ++arc_uses_[arc];
+      }
       path.push_back({block, arc});
       return true;
     });

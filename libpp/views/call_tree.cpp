@@ -26,8 +26,16 @@ std::vector<TreeLine> list_call_tree(Report& report, TreeDirection direction) {
       [&](uint32_t node, size_t depth) {
         if (!is_shown(totals[node])) return false;
         TreeLine& line = lines.emplace_back(TreeLine{.depth = depth, .total = totals[node]});
-        (is_top_down && depth == 0 ? line.application : line.function) = tree[node].frame;
-        line.self = is_top_down ? tree.self(node) : depth == 0 ? totals[node] : db::Amount();
+        if (is_top_down && depth == 0) {
+          line.application = tree[node].frame;
+        } else {
+          line.function = tree[node].frame;
+        }
+        if (is_top_down) {
+          line.self = tree.self(node);
+        } else if (depth == 0) {
+          line.self = totals[node];
+        }
         return true;
       });
   return lines;

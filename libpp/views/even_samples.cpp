@@ -5,7 +5,7 @@
 namespace opaline {
 
 void even_out_samples(Report& report) {
-  // In this order a function's rows follow each other, so their roundings cancel.
+  // Sorted by function, since `SampleSharer` carries each row's rounding error over to the next row.
   struct Place {
     uint32_t function;
     uint32_t frame;

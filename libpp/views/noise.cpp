@@ -33,7 +33,8 @@ double upper_median(std::vector<double> values) {
   return *middle;
 }
 
-// An unchanged cost has a vote too, and a tie goes against finding a regression.
+// Starts from the median of the voters' ratios and `same_cost`. Of two middle values it takes the higher, so
+// that a tie is not called a regression.
 Yardstick yardstick_from(const std::vector<Counts>& voters, double same_cost) {
   // Twice the median of a squared normal variable, since so few voters often scatter that much by chance.
   constexpr double kUsualSquare = 0.91;
@@ -61,7 +62,7 @@ std::vector<Verdict> weigh_against_noise(std::span<const Counts> counts, double 
   const auto may_vote = [&](const Counts& one) {
     return size_of(one) >= std::max(kFewestToVote, total / 50);
   };
-  // The small functions vote as one.
+  // Functions with too few samples to vote alone are added up into one voter.
   Counts small;
   std::vector<const Counts*> large;
   for (const Counts& one : counts) {

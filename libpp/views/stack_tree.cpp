@@ -7,7 +7,7 @@ namespace opaline {
 void StackTree::add_report(Report& report, const RootLabel& root_label,
                            std::span<const uint32_t> function_labels, const RowVisit& visit) {
   const Profile& profile = report.profile;
-  // Where each of the profile's nodes went, when it was last seen under that root.
+  // For each of the profile's nodes, the node that it last became here. That holds only under the same root.
   struct Place {
     uint32_t root = db::kNone;
     uint32_t node = db::kNone;
@@ -38,7 +38,8 @@ void StackTree::add(uint32_t node, const db::Amount& amount) {
 
 std::vector<db::Amount> StackTree::totals() const {
   std::vector<db::Amount> totals = self_;
-  for (uint32_t node = size(); node-- > 0;) {
+  for (uint32_t end = size(); end > 0; --end) {
+    const uint32_t node = end - 1;
     if (nodes_[node].parent != db::kNone) totals[nodes_[node].parent] += totals[node];
   }
   return totals;
@@ -54,7 +55,8 @@ StackTree StackTree::inverted(const std::function<bool(const db::Amount&)>& is_s
   for (uint32_t leaf = 0; leaf < size(); ++leaf) {
     if (self_[leaf].samples != 0) climbers.push_back({leaf, leaf, db::kNone});
   }
-  // Level by level, since inverted stacks share little, and nearly all of their nodes would be hidden.
+  // Inverted stacks share few nodes, and most would be hidden. So they grow a level at a time, and a branch
+  // stops once it is too small to show.
   StackTree inverse;
   for (std::vector<db::Amount> totals; !climbers.empty();) {
     for (auto& [leaf, node, place] : climbers) {
@@ -63,11 +65,16 @@ StackTree StackTree::inverted(const std::function<bool(const db::Amount&)>& is_s
       totals.resize(inverse.size());
       totals[place] += self_[leaf];
     }
-    std::erase_if(climbers, [&](const Climber& climber) {
-      const bool ends = nodes_[climber.node].parent == db::kNone || !is_shown(totals[climber.place]);
-      if (ends) inverse.add(climber.place, self_[climber.leaf]);
-      return ends;
-    });
+    size_t kept = 0;
+    for (const Climber& climber : climbers) {
+      if (nodes_[climber.node].parent == db::kNone || !is_shown(totals[climber.place])) {
+        inverse.add(climber.place, self_[climber.leaf]);
+      } else {
+        climbers[kept] = climber;
+        ++kept;
+      }
+    }
+    climbers.resize(kept);
   }
   return inverse;
 }
@@ -77,8 +84,11 @@ void StackTree::walk(const std::function<bool(uint32_t, uint32_t)>& is_before,
   // The last entry stands for the parent of the roots.
   std::vector<uint32_t> first_child(size() + 1, db::kNone);
   std::vector<uint32_t> next_sibling(size());
-  for (uint32_t node = 0; node < size(); ++node)
-    next_sibling[node] = std::exchange(first_child[std::min(nodes_[node].parent, size())], node);
+  for (uint32_t node = 0; node < size(); ++node) {
+    const uint32_t parent = nodes_[node].parent == db::kNone ? size() : nodes_[node].parent;
+    next_sibling[node] = first_child[parent];
+    first_child[parent] = node;
+  }
 
   std::vector<std::pair<uint32_t, size_t>> pending;
   const auto push_children = [&](uint32_t parent, size_t depth) {
@@ -88,7 +98,8 @@ void StackTree::walk(const std::function<bool(uint32_t, uint32_t)>& is_before,
     std::sort(pending.begin() + start, pending.end(),
               [&](const auto& a, const auto& b) { return is_before(b.first, a.first); });
   };
-  for (push_children(size(), 0); !pending.empty();) {
+  push_children(size(), 0);
+  while (!pending.empty()) {
     const auto [node, depth] = pending.back();
     pending.pop_back();
     if (visit(node, depth)) push_children(node, depth + 1);

@@ -10,7 +10,8 @@ namespace {
 void sort_summary(const ReportOptions& options, auto& entries, const auto& name_of) {
   const bool by_name = !options.sort.empty() && options.sort.front() != SortKey::kSample;
   std::ranges::sort(entries, {}, [&](const auto& entry) {
-    return std::tuple(by_name ? 0 : ~magnitude(entry.amounts.front()), name_of(entry));
+    const uint64_t largest_first = UINT64_MAX - magnitude(entry.amounts.front());
+    return std::tuple(by_name ? 0 : largest_first, name_of(entry));
   });
   if (options.reverse_sort) std::ranges::reverse(entries);
 }
