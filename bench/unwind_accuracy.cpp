@@ -17,7 +17,9 @@ std::string describe(const Location& location) {
 
 std::string describe(const UnwindRule& rule) {
   if (rule.kind != UnwindRule::Kind::kCall) return "nothing";
-  return sformat("cfa {}, return to {}", describe(rule.cfa), describe(rule.return_address));
+  std::string text = sformat("cfa={} return={}", describe(rule.cfa), describe(rule.return_address));
+  for (const auto& [slot, location] : rule.saved) text += sformat(" r{}={}", slot, describe(location));
+  return text;
 }
 
 std::string describe(const Tally& tally) {

@@ -29,7 +29,7 @@ class Sweep {
       const uint64_t address = code_.with_mode(at);
       const Instruction instruction = code_.at(address);
       const bool is_filler = instruction.flow == Flow::kPadding || instruction.flow == Flow::kStop;
-      if (!is_filler && (follows_end || may_open_frame(code_, instruction)) && is_function(address)) {
+      if (!is_filler && (follows_end || code_.may_open_frame(instruction)) && is_function(address)) {
         take_function(address);
         continue;
       }

@@ -352,6 +352,19 @@ Instruction decode_arm(CodeReader& code, uint64_t address) {
   return out;
 }
 
+bool is_arm_literal(CodeReader& code, uint64_t address) {
+  constexpr uint32_t kReach = 1024;
+  const bool is_thumb = (address & kThumbBit) != 0;
+  const uint64_t data = address & ~uint64_t{3};
+  for (uint32_t back = 4; back <= kReach; back += 4) {
+    const uint32_t word = code.word(data - back);
+    const auto is_narrow_load = [&](uint32_t half) { return (half & 0xf8ff) == (0x4800 | (back - 4) / 4); };
+    if (is_thumb ? is_narrow_load(word) || is_narrow_load(word >> 16) : (word & 0x0fff0fff) == 0x059f0000 + back - 8)
+      return true;
+  }
+  return false;
+}
+
 bool looks_like_thumb(CodeReader& code, uint64_t address) {
   constexpr int kWordsAhead = 12;
   constexpr int kWordsBehind = 4;

@@ -18,5 +18,7 @@ inline constexpr uint64_t kThumbBit = 1;
 Instruction decode_arm(CodeReader& code, uint64_t address);
 // For an even address at which an instruction starts. Samples do not carry the status register.
 bool looks_like_thumb(CodeReader& code, uint64_t address);
+// Whether an instruction shortly before loads the word around `address`, which is then data.
+bool is_arm_literal(CodeReader& code, uint64_t address);
 
 }  // namespace opaline

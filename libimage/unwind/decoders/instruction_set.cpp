@@ -55,6 +55,19 @@ uint64_t Code::with_mode(uint64_t address) {
   return cpu.machine == EM_ARM && looks_like_thumb(reader, address) ? address | kThumbBit : address;
 }
 
+bool Code::may_open_frame(const Instruction& instruction) const {
+  const uint8_t sp = cpu.sp;
+  const auto lowers_stack = [&](const Effect& effect) {
+    return effect.kind == Effect::Kind::kAdd && effect.slot == sp && effect.base == sp && effect.amount < 0;
+  };
+  const auto pushes_argument = [&](const Effect& effect) {
+    return cpu.link == kNoSlot && effect.kind == Effect::Kind::kStore && !set.preserves(effect.slot) &&
+           effect.slot != 0;  // pushing RAX is a short way to align the stack
+  };
+  return std::ranges::any_of(instruction.effects(), lowers_stack) &&
+         std::ranges::none_of(instruction.effects(), pushes_argument);
+}
+
 std::vector<uint64_t> Code::calls_before(uint64_t return_address) {
   constexpr uint64_t kLongestCall = 8;
   std::vector<uint64_t> calls;

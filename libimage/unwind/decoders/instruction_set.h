@@ -33,6 +33,10 @@ class Code {
   [[nodiscard]] uint64_t without_mode(uint64_t address) const {
     return cpu.machine == EM_ARM ? address & ~kThumbBit : address;
   }
+  // Whether the address is known to hold data.
+  bool is_literal(uint64_t address) { return cpu.machine == EM_ARM && is_arm_literal(reader, address); }
+  // Whether the instruction can be the first in a function to move the stack pointer.
+  [[nodiscard]] bool may_open_frame(const Instruction& instruction) const;
   // The addresses of what may be calls that return to `return_address`, the likeliest first.
   std::vector<uint64_t> calls_before(uint64_t return_address);
 

@@ -60,7 +60,7 @@ CallOutcome Callees::find_outcome(uint64_t target, Budget& budget) {
       may_return |= is_balanced_return(code_.cpu, path.state, instruction);
     } else if (instruction.flow == Flow::kIndirectJump) {
       // `longjmp` takes the stack pointer from elsewhere.
-      may_return |= path.state.sp().loads == 0;
+      may_return |= path.state.sp().loads == 0 && !path.is_doubtful;
     }
   }
   return {may_return || walk.is_incomplete() ? Returns::kPerhaps : Returns::kNever};

@@ -85,8 +85,9 @@ void FrameState::store(const Effect& effect) {
       std::ranges::count(set_->frame_pointers, effect.base) != 0 && address.distance_from(sp());
   if (effect.base != cpu_->sp && !is_through_frame_pointer) return;
   const Value value = effect.slot == kNoSlot ? Value() : registers_[effect.slot];
-  if (value.root == Value::kUsedLink && sp_at_call_ && address.distance_from(*sp_at_call_).value_or(0) < 0)
-    has_left_function_ = true;
+  if (value.root == Value::kUsedLink) has_left_function_ |= address.distance_from(sp_at_call_).value_or(0) < 0;
+  const bool pushes_link = effect.slot == cpu_->link && cpu_->link != kNoSlot && effect.amount < 0;
+  if (pushes_link && value == Value{cpu_->link}) has_left_function_ |= height_of_saved(cpu_->link).has_value();
   const auto word = std::ranges::find(stack_, address, &Word::address);
   if (word != stack_.end()) {
     word->value = value;

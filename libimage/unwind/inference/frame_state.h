@@ -49,8 +49,8 @@ class FrameState {
   [[nodiscard]] std::optional<int32_t> height_of_saved(uint8_t slot) const;
   // Whether the stack and the return address are as they were, like at a function's entry.
   [[nodiscard]] bool is_balanced() const;
-  // Whether a new frame took the link register as a call left it: the call did not return, and another
-  // function follows it.
+  // Whether a second frame took the link register. Then the path has run off the end of a function, as after a
+  // call that does not return.
   [[nodiscard]] bool has_left_function() const { return has_left_function_; }
   // Whether the stack pointer is where it was for the latest call.
   [[nodiscard]] bool is_as_at_last_call() const { return sp_at_call_ == sp(); }
@@ -71,7 +71,7 @@ class FrameState {
   const InstructionSet* set_;
   std::array<Value, kRegisterSlots> registers_;
   std::vector<Word> stack_;  // in the order of their first store
-  std::optional<Value> sp_at_call_;
+  Value sp_at_call_;
   bool has_left_function_ = false;
 };
 

@@ -77,17 +77,4 @@ FunctionSurvey survey_function(Code& code, Callees& callees, uint64_t start, uin
   return Surveyor(code, callees, start, budget).run(wanted);
 }
 
-bool may_open_frame(const Code& code, const Instruction& instruction) {
-  const uint8_t sp = code.cpu.sp;
-  const auto lowers_stack = [&](const Effect& effect) {
-    return effect.kind == Effect::Kind::kAdd && effect.slot == sp && effect.base == sp && effect.amount < 0;
-  };
-  const auto pushes_argument = [&](const Effect& effect) {
-    return code.cpu.link == kNoSlot && effect.kind == Effect::Kind::kStore && !code.set.preserves(effect.slot) &&
-           effect.slot != 0;  // pushing RAX is a short way to align the stack
-  };
-  return std::ranges::any_of(instruction.effects(), lowers_stack) &&
-         std::ranges::none_of(instruction.effects(), pushes_argument);
-}
-
 }  // namespace opaline

@@ -22,7 +22,4 @@ struct FunctionSurvey {
 
 FunctionSurvey survey_function(Code& code, Callees& callees, uint64_t start, uint64_t wanted, Budget& budget);
 
-// Whether the instruction can be the first in a function to move the stack pointer.
-bool may_open_frame(const Code& code, const Instruction& instruction);
-
 }  // namespace opaline

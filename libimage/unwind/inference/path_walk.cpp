@@ -87,15 +87,36 @@ bool PathWalk::has_room() {
 void PathWalk::resume_waiting_path() {
   Waiting next = std::move(waiting_.front());
   waiting_.pop_front();
-  if (next.follows_call) {
-    const bool is_worth_asking = next.callee && outcome_of_ && !visited_.contains(next.path.address);
-    const CallOutcome outcome = is_worth_asking ? outcome_of_(*next.callee) : CallOutcome();
-    if (outcome.returns == CallOutcome::Returns::kNever || visited_.contains(next.path.address)) return;
-    next.path.state.return_from_call(outcome.arguments_popped);
-    next.path.is_last_call_sure = outcome.returns == CallOutcome::Returns::kYes;
-    ++next.path.calls;
+  if (visited_.contains(next.path.address) && next.follows_call) return;
+  const bool goes_on = !next.follows_call || return_from_call(next);
+  if (goes_on) path_ = std::move(next.path);
+}
+
+// Returns false if the call does not return.
+bool PathWalk::return_from_call(Waiting& call) {
+  constexpr uint64_t kFunctionAlignment = 16;
+  Path& path = call.path;
+  const CallOutcome outcome = call.callee && outcome_of_ ? outcome_of_(*call.callee) : CallOutcome();
+  const bool is_sure = outcome.returns == CallOutcome::Returns::kYes;
+  if (outcome.returns == CallOutcome::Returns::kNever) return false;
+  if (!is_sure && code_.is_literal(path.address)) return false;
+
+  uint64_t next = path.address;
+  Instruction following = code_.at(next);
+  while (following.flow == Flow::kPadding && next - path.address < kFunctionAlignment) {
+    next += following.size;
+    following = code_.at(next);
   }
-  path_ = std::move(next.path);
+  const bool is_padded = next != path.address;
+  // Elsewhere the link register shows when another function begins.
+  const bool is_before_function = code_.cpu.link == kNoSlot && next % kFunctionAlignment == 0 &&
+                                  code_.may_open_frame(following) && following.effects().size() > 1;
+  if (is_before_function && (is_padded || code_.cpu.machine == EM_X86_64)) return false;
+  path.is_doubtful |= (is_padded || is_before_function) && !is_sure;
+  path.is_last_call_sure = is_sure;
+  path.state.return_from_call(outcome.arguments_popped);
+  ++path.calls;
+  return true;
 }
 
 }  // namespace opaline

@@ -38,6 +38,7 @@ class PathWalk {
     FrameState state;  // before the instruction
     uint32_t calls = 0;
     bool is_last_call_sure = true;  // known to return
+    bool is_doubtful = false;  // has passed a call of which the compiler may know that it does not return
   };
 
   // `code` and `budget` must outlive the walk. Without `outcome_of`, any function may return.
@@ -67,6 +68,7 @@ class PathWalk {
   void branch_to(uint64_t address);
   [[nodiscard]] bool has_room();
   void resume_waiting_path();
+  bool return_from_call(Waiting& call);
   void enter_instruction();
 
   Code& code_;

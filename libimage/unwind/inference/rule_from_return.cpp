@@ -46,7 +46,10 @@ std::optional<UnwindRule> rule_at_exit(const Code& code, FrameState state, const
   }
   state.run(deferred);
 
-  const Value& cfa = state.sp();
+  // Some x86 code moves its return address up, to drop its arguments.
+  const std::optional<Value> pushed_at = cpu.link == kNoSlot ? state[cpu.pc].address() : std::nullopt;
+  const bool drops_arguments = pushed_at && state.sp().distance_from(*pushed_at).value_or(INT32_MAX) > cpu.word_size;
+  const Value cfa = drops_arguments ? pushed_at->plus(cpu.word_size) : state.sp();
   if (!cfa.is_known() || cfa.loads > 1) return std::nullopt;
   UnwindRule rule{UnwindRule::Kind::kCall};
   rule.cfa = cfa_location(cfa, rule);
@@ -63,6 +66,10 @@ std::optional<UnwindRule> rule_from_return(Code& code, Callees& callees, uint64_
   for (PathWalk walk = callees.walk_from(address, budget); !walk.is_done(); walk.advance()) {
     const Instruction& instruction = walk.instruction();
     const PathWalk::Path& path = walk.path();
+    if (path.is_doubtful) {
+      walk.end_path();
+      continue;
+    }
     if (instruction.flow != Flow::kReturn && instruction.flow != Flow::kTailCall) continue;
     // A call with no frame is rare. More likely it does not return, and this is the next function's end.
     if (code.cpu.link == kNoSlot && path.state.is_as_at_last_call() && !path.is_last_call_sure) continue;

@@ -97,8 +97,13 @@ const std::vector<uint64_t>& RuleFromStart::openings_in(uint64_t block) {
   std::vector<uint64_t>& openings = entry.value();
   if (!is_new) return openings;
   const bool is_arm_set = code_.cpu.machine == EM_ARM && (block & kThumbBit) == 0;
-  for (uint64_t at = 0; at < kBlockSize; at += is_arm_set ? 4 : code_.set.alignment) {
-    if (may_open_frame(code_, code_.at(block + at))) openings.push_back(block + at);
+  // Decoding x86 from any byte falls into step within a few instructions.
+  const bool must_fall_in_step = code_.set.alignment == 1;
+  for (uint64_t at = block - std::min<uint64_t>(block, must_fall_in_step ? 64 : 0); at < block + kBlockSize;) {
+    const Instruction instruction = code_.at(at);
+    if (at >= block && code_.may_open_frame(instruction) && !code_.is_literal(at)) openings.push_back(at);
+    const bool takes_size = is_arm_set || (must_fall_in_step && instruction.flow != Flow::kStop);
+    at += takes_size ? instruction.size : code_.set.alignment;
   }
   opening_count_ += openings.capacity();
   return openings;
