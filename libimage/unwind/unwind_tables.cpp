@@ -92,6 +92,17 @@ bool UnwindTables::is_caller(uint64_t offset, std::optional<uint64_t> callee) {
          rule_at(offset, CodePosition::kInCall).kind == Kind::kSignal;
 }
 
+bool UnwindTables::follows_no_call(uint64_t offset) {
+  const auto address = address_of(files_.segments, offset);
+  return address && inference() != nullptr && inference()->follows_no_call(*address + 1);
+}
+
+bool UnwindTables::can_lead_to(uint64_t function, std::optional<uint64_t> callee) {
+  const auto address = address_of(files_.segments, function);
+  return address && inference() != nullptr &&
+         inference()->can_lead_to(*address, callee ? address_of(files_.segments, *callee) : std::nullopt);
+}
+
 std::optional<uint64_t> UnwindTables::function_start(uint64_t offset) {
   const auto address = address_of(files_.segments, offset);
   const auto row = address && cpu_ != nullptr ? from_cfi(*address) : std::nullopt;

@@ -37,6 +37,11 @@ class UnwindTables {
   // frame's offset if it is in this image.
   bool is_caller(uint64_t offset, std::optional<uint64_t> callee);
 
+  // Whether it is certain that no call precedes a return address. `offset` is that address less one.
+  bool follows_no_call(uint64_t offset);
+  // Whether a call of `function` can run the code at `callee` in the same frame. No callee stands for another file.
+  bool can_lead_to(uint64_t function, std::optional<uint64_t> callee);
+
   // The offset at which the function starts, if the tables have it.
   std::optional<uint64_t> function_start(uint64_t offset);
 

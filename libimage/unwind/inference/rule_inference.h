@@ -22,6 +22,8 @@ class RuleInference {
 
   // Whether a call that can lead to `callee` returns to `return_address`. No callee stands for another file.
   bool follows_call(uint64_t return_address, std::optional<uint64_t> callee);
+  bool follows_no_call(uint64_t return_address) { return code_.calls_before(return_address).empty(); }
+  bool can_lead_to(uint64_t function, std::optional<uint64_t> callee) { return callees_.can_lead_to(function, callee); }
 
   // Whether the code at `entry` leads to `address` without leaving the `size` bytes that follow it.
   bool is_start_code(uint64_t address, uint64_t entry, uint64_t size);
