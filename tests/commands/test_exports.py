@@ -100,7 +100,9 @@ def check_against_oprofiles_schema(text):
         symboldetails="(detaildata )+",
         bytestable="(bytes )+",
     )
-    for node in ElementTree.fromstring(text).iter():
+    root = ElementTree.fromstring(text)
+    assert root.tag == "profile" and root.findall(".//symbol/count")
+    for node in root.iter():
         assert all(re.fullmatch(types.get(key, ".*"), value) for key, value in node.attrib.items()), node.attrib
         assert re.fullmatch(children.get(node.tag, ".*"), "".join(f"{child.tag} " for child in node)), node.tag
 
@@ -126,7 +128,8 @@ def test_callgrind_has_the_totals_and_the_calls(session):
         assert totals.pop("PROGRAM TOTALS") == totals.total() == symbols().total()
         assert [count for name, count in totals.items() if ":sixty " in name] == [symbols()["sixty"]]
     inclusive = run("callgrind_annotate", "--inclusive=yes", "--auto=no", "--show-percs=no", "callgrind.out").stdout
-    assert re.search(rf"{sum(n for stack, n in stacks().items() if ';thirty' in stack):,} .*:thirty ", inclusive)
+    thirty = sum(n for stack, n in stacks().items() if ";thirty" in stack)
+    assert thirty > 0 and re.search(rf"(?m)^ *{thirty:,} .*:thirty ", inclusive)
 
 
 def test_speedscope_has_the_stacks(session):
@@ -135,7 +138,11 @@ def test_speedscope_has_the_stacks(session):
     assert found.total() == symbols().total() and any(
         stack.endswith("innermost(int) (inlined)") or "innermost (inlined)" in stack for stack in found
     )
-    assert all(found[stack] == count for stack, count in stacks("--inline").items() if stack.endswith("main;sixty"))
+    exported, folded = (
+        {stack: count for stack, count in source.items() if stack.endswith("main;sixty")}
+        for source in (found, stacks("--inline"))
+    )
+    assert exported == folded and sum(exported.values()) == symbols("--inline")["sixty"] > 0
     if not SCHEMA.exists():
         pytest.skip("needs speedscope's schema, which ./dev check takes from npm")
     jsonschema.validate(json.loads(Path("p").read_text()), json.loads(SCHEMA.read_text()))

@@ -58,14 +58,14 @@ def test_sorting_and_filters(session, programs):
         assert listed(f"--sort={key},symbol") == ["sixty", "ten", "thirty", "new_thread", "old_thread"]
     assert listed("-g", "--sort=debug")[:3] == ["sixty", "thirty", "ten"]
     addresses = [int(row["address"], 16) for row in rows("-l", "-w", "--sort=vma")]
-    assert addresses == sorted(addresses)
+    assert len(set(addresses)) >= 5 and addresses == sorted(addresses)
     assert listed("--threshold=30%") == ["sixty"]
     assert [(row["symbol"], row["percent"]) for row in rows("-l", "--include-symbols=ten")] == [("ten", "100.0000")]
     assert listed("--exclude-symbols=sixty")[0] == "thirty"
     assert set(tally("image", "--exclude-dependent")) >= {str(programs.shares)} and "/proc/kallsyms" not in tally(
         "image", "-x"
     )
-    assert all(row["application"] == row["image"] for row in rows("--merge=lib"))
+    assert {row["application"] == row["image"] for row in rows("--merge=lib")} == {True}
     assert str(programs.shares) in report("--long-filenames").stdout
     nested = [
         float(line.split()[1]) for line in report("-n", "--global-percent").stdout.splitlines() if line.startswith("\t")
@@ -235,7 +235,7 @@ def test_gprof_reads_the_export(session, programs):
         line.split()[-1]: float(line.split()[2])
         for line in run("gprof", "-b", "-p", programs.shares).stdout.splitlines()[5:]
     }
-    assert all(flat[name] == symbols()[name] for name in ("sixty", "thirty", "ten"))
+    assert all(flat[name] == symbols()[name] > 0 for name in ("sixty", "thirty", "ten"))
     assert re.search(r"main \[\d+\]\n.* sixty \[\d+\]", run("gprof", "-b", "-q", programs.shares).stdout)
     run("opgprof", "--session-dir=s", "--threshold=50", "--output-filename=hot.out", programs.shares)
     assert re.search(r"100.00 .* sixty", run("gprof", "-b", "-p", programs.shares, "hot.out").stdout)
