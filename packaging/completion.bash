@@ -7,7 +7,7 @@ _opaline() {
     if [[ $word == -* ]]; then
         choices=$(grep -oE -- '--[a-z][a-z0-9-]+' <<<"$help" | sort -u)
     elif [[ $option == --format ]]; then
-        choices=$(grep -oE 'one of [a-z, ]+ or [a-z]+' <<<"$help" | sed 's/one of//; s/,\| or / /g')
+        choices=$(grep -oE 'one of [a-z0-9, -]+' <<<"$help" | sed 's/one of//; s/ -.*//; s/,\| or / /g')
     elif [[ $option == --* ]]; then
         choices=$(grep -oE -- "${option}[]= []+[a-z-]+(\|[a-z-]+)+" <<<"$help" | sed -E 's/.*[= []//; s/\|/ /g')
     fi
