@@ -4,6 +4,16 @@
 #include "libutil/text.h"
 
 namespace opaline {
+namespace {
+
+bool is_library(std::string_view path) { return base_name(path).find(".so") != std::string_view::npos; }
+
+// The loader can be run by hand, as in "ld.so ./program". It then maps the program before any library.
+bool is_only_loader(const Process& process) {
+  return process.name.starts_with("ld") && is_library(process.application);
+}
+
+}  // namespace
 
 std::shared_ptr<Process> ProcessTable::find_process(uint32_t pid) const {
   const auto found = processes_.find(pid);
@@ -114,17 +124,20 @@ Task* ProcessTable::on_map(const Record& record, Mapping mapping) {
   const std::optional<int64_t> renamed_at = task->process->renamed_at;
   task->process->renamed_at.reset();
   // A rename was an exec if a program is mapped right after it.
-  if (renamed_at && record.time - *renamed_at < kLongestExec && path.starts_with('/') &&
-      base_name(path).find(".so") == std::string_view::npos) {
+  if (renamed_at && record.time - *renamed_at < kLongestExec && path.starts_with('/') && !is_library(path)) {
     task->process = begin_process(
         record.pid, {.name = task->process->name, .started = *renamed_at, .space = task->process->space});
   }
   Process& process = *task->process;
   process.space.map(std::move(mapping));
+  if (!path.starts_with('/')) return nullptr;
   // The kernel maps the program before its interpreter.
-  if (!process.application.empty() || !path.starts_with('/')) return nullptr;
+  const bool is_first_file = process.application.empty();
+  const bool is_loaded_by_hand = is_only_loader(process) && !is_library(path);
+  if (!is_first_file && !is_loaded_by_hand) return nullptr;
   process.application = path;
-  common_application_ = common_application_.value_or(path) == path ? path : "";
+  if (is_loaded_by_hand) task->version = ++last_version_;
+  if (!is_only_loader(process)) common_application_ = common_application_.value_or(path) == path ? path : "";
   return task;
 }
 
