@@ -102,7 +102,8 @@ const std::vector<uint64_t>& RuleFromStart::openings_in(uint64_t block) {
   for (uint64_t at = block - std::min<uint64_t>(block, must_fall_in_step ? 64 : 0); at < block + kBlockSize;) {
     const Instruction instruction = code_.at(at);
     if (at >= block && code_.may_open_frame(instruction) && !code_.is_literal(at)) openings.push_back(at);
-    const bool takes_size = is_arm_set || (must_fall_in_step && instruction.flow != Flow::kStop);
+    const bool is_filler = instruction.flow == Flow::kStop || code_.reader.bytes(at).front() == 0;
+    const bool takes_size = is_arm_set || (must_fall_in_step && !is_filler);
     at += takes_size ? instruction.size : code_.set.alignment;
   }
   opening_count_ += openings.capacity();
