@@ -10,6 +10,8 @@
 
 const ROW_HEIGHT = 19;
 const NARROWEST = 0.6;
+// That of the root box, and the selection when there is none.
+const NO_LABEL = -1;
 // Hue and saturation, by kind.
 const PAINTS = [[220, 12], [28, 92], [205, 72], [350, 72], [135, 48], [48, 88], [0, 0]];
 
@@ -38,14 +40,14 @@ class Flame {
     /** @type {Sums[]} the current profile's, and any baseline's */
     this.sums = [];
     this.isInverted = false;
-    this.root = this.zoomed = Flame.newBox(-1, null);
+    this.root = this.zoomed = Flame.newBox(NO_LABEL, null);
     /** @type {?Box} */
     this.cursor = null;
     /** @type {Placed[]} */
     this.placed = [];
     /** @type {?boolean[]} by label */
     this.matches = null;
-    this.selectedLabel = -1;
+    this.selectedLabel = NO_LABEL;
     this.isDark = false;
   }
 
@@ -56,10 +58,12 @@ class Flame {
 
   /** @param {Sums[]} sums @param {boolean} isInverted */
   show(sums, isInverted) {
-    const [now, before] = (this.sums = sums);
+    this.sums = sums;
+    const [now, before] = sums;
     this.isInverted = isInverted;
     this.cursor = null;
-    const root = (this.root = Flame.newBox(-1, null));
+    const root = Flame.newBox(NO_LABEL, null);
+    this.root = root;
     Object.assign(root, { value: now.value, samples: now.samples, before: before ? before.value : 0 });
     for (let node = 0; isInverted && node < now.self.length; node++) {
       if (now.self[node] || (before && before.self[node])) root.leaves.push(node);
@@ -95,7 +99,10 @@ class Flame {
     box.cursors.forEach((cursor, i) => {
       if (cursor < 0) return;
       let child = children.get(label[cursor]);
-      if (!child) children.set(label[cursor], (child = Flame.newBox(label[cursor], box)));
+      if (!child) {
+        child = Flame.newBox(label[cursor], box);
+        children.set(label[cursor], child);
+      }
       const leaf = box.leaves[i];
       child.value += now.self[leaf];
       child.samples += now.selfSamples[leaf];
@@ -182,13 +189,13 @@ class Flame {
       pen.fillRect(x, y, width > 2 ? width - 1 : width, ROW_HEIGHT - 1);
       pen.globalAlpha = 1;
       pen.fillStyle = pen.strokeStyle = ink;
-      if (box === this.cursor || (box.label === this.selectedLabel && box.label >= 0 && width > 3)) {
+      if (box === this.cursor || (box.label === this.selectedLabel && box.label !== NO_LABEL && width > 3)) {
         pen.lineWidth = box === this.cursor ? 2 : 1;
         pen.strokeRect(x + 0.5, y + 0.5, width - 2, ROW_HEIGHT - 2);
       }
       const letters = Math.floor((width - 8) / letterWidth);
       if (letters < 3) continue;
-      const name = box.label < 0 ? "all" : this.profile.shortName(box.label);
+      const name = box.label === NO_LABEL ? "all" : this.profile.shortName(box.label);
       pen.fillText(name.length > letters ? `${name.slice(0, letters - 1)}…` : name, x + 4, y + ROW_HEIGHT / 2);
     }
   }

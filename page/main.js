@@ -173,7 +173,7 @@ class Page {
     byId("inverted").setAttribute("aria-pressed", String(isInverted));
     this.showTheme();
     this.showTime();
-    flame.selectedLabel = this.get("function") ? Number(this.get("function")) : -1;
+    flame.selectedLabel = this.get("function") ? Number(this.get("function")) : NO_LABEL;
     flame.zoomTo(this.get("zoom") ? this.get("zoom").split(".").map(Number) : []);
     flame.layOut();
     if (this.needsMaking("scroll", ["zoom", "inverted"])) flame.reveal(flame.zoomed, Infinity);
@@ -202,7 +202,7 @@ class Page {
 
   /** @param {Box} box */
   zoom(box) {
-    this.set({ zoom: this.flame.pathTo(box).join("."), function: box.label < 0 ? "" : String(box.label) });
+    this.set({ zoom: this.flame.pathTo(box).join("."), function: box.label === NO_LABEL ? "" : String(box.label) });
   }
 
   /** @param {boolean} isInverted */

@@ -82,9 +82,11 @@ class Sums {
   constructor(profile, side, filter) {
     const { groups, rowSteps, rowSamples, rowWeights, parent, about } = profile;
     this.profile = profile;
-    const self = (this.self = new Float64Array(about.nodes));
+    const self = new Float64Array(about.nodes);
+    this.self = self;
     const isWeighted = rowWeights.some((weight) => weight !== 0);
-    const selfSamples = (this.selfSamples = isWeighted ? new Float64Array(about.nodes) : self);
+    const selfSamples = isWeighted ? new Float64Array(about.nodes) : self;
+    this.selfSamples = selfSamples;
     // These three leave the period out of the filter.
     this.byInterval = new Float64Array(about.intervals.length + 1);
     this.valueByInterval = new Float64Array(about.intervals.length + 1);

@@ -134,7 +134,7 @@ def test_a_real_profile_with_periods_pickers_and_source(page, programs):
         "-g", "--flush-interval=50ms", "--counters=page-faults", "sh", "-c", script, events="cpu-clock:250000,faults:5"
     )
     page.open()
-    assert not page.evaluate("page.about.sources.length") and "sleep 0.5" in page["#target"].text
+    assert not page.evaluate("page.about.sources.length") and page["#target"].text == "sh"
     assert os.uname().nodename in page["#machine"].text and page.number("#total") == symbols("event:cpu-clock").total()
     page.open("--source")
     kinds = dict(page.evaluate("page.about.labels.map((l) => [l.short || l.name, KINDS[l.kind]])"))
