@@ -12,8 +12,8 @@ namespace {
 
 using Unit = std::pair<std::string_view, int64_t>;
 
-// A decimal number times the value of the unit that follows it; -1 if `text` is not of that form.
-double parse_quantity(std::string_view text, std::initializer_list<Unit> units) {
+// A decimal number times the value of the unit that follows it.
+std::optional<double> parse_quantity(std::string_view text, std::initializer_list<Unit> units) {
   text = trim(text);
   const std::string digits(text.substr(0, text.find_first_not_of("0123456789.")));
   char* end = nullptr;
@@ -23,7 +23,7 @@ double parse_quantity(std::string_view text, std::initializer_list<Unit> units) 
       return number * static_cast<double>(factor);
     }
   }
-  return -1;
+  return std::nullopt;
 }
 
 Error bad_value(std::string_view option, std::string_view text, const std::string& expected) {
@@ -40,19 +40,19 @@ uint64_t parse_positive(std::string_view option, std::string_view text, uint64_t
 }
 
 uint64_t parse_size(std::string_view option, std::string_view text, uint64_t smallest, uint64_t largest) {
-  const double size = parse_quantity(text, {{"", 1},
-                                            {"K", 1 << 10},
-                                            {"KB", 1 << 10},
-                                            {"M", 1 << 20},
-                                            {"MB", 1 << 20},
-                                            {"G", 1 << 30},
-                                            {"GB", 1 << 30}});
-  if (size < static_cast<double>(smallest) || size > static_cast<double>(largest)) {
+  const auto size = parse_quantity(text, {{"", 1},
+                                          {"K", 1 << 10},
+                                          {"KB", 1 << 10},
+                                          {"M", 1 << 20},
+                                          {"MB", 1 << 20},
+                                          {"G", 1 << 30},
+                                          {"GB", 1 << 30}});
+  if (!size || *size < static_cast<double>(smallest) || *size > static_cast<double>(largest)) {
     throw bad_value(option, text,
                     sformat("a size from {} to {}, in bytes or with K, M or G", human_size(smallest),
                             human_size(largest)));
   }
-  return static_cast<uint64_t>(size);
+  return static_cast<uint64_t>(*size);
 }
 
 std::optional<int64_t> to_duration(std::string_view text) {
@@ -62,29 +62,19 @@ std::optional<int64_t> to_duration(std::string_view text) {
   do {
     const size_t unit = std::min(text.find_first_not_of("0123456789."), text.size());
     const std::string_view part = text.substr(0, text.find_first_of("0123456789", unit));
-    const double time = parse_quantity(part, {{"", part.size() == text.size() && total == 0 ? kSecond : -1},
-                                              {"ms", kMillisecond},
-                                              {"s", kSecond},
-                                              {"sec", kSecond},
-                                              {"secs", kSecond},
-                                              {"second", kSecond},
-                                              {"seconds", kSecond},
-                                              {"m", kMinute},
-                                              {"min", kMinute},
-                                              {"mins", kMinute},
-                                              {"minute", kMinute},
-                                              {"minutes", kMinute},
-                                              {"h", kHour},
-                                              {"hour", kHour},
-                                              {"hours", kHour},
-                                              {"d", kDay},
-                                              {"day", kDay},
-                                              {"days", kDay},
-                                              {"w", 7 * kDay},
-                                              {"week", 7 * kDay},
-                                              {"weeks", 7 * kDay}});
-    total += time;
-    if (time < 0 || total > 4e18) return std::nullopt;
+    const auto time = parse_quantity(
+        part,
+        {{"", kSecond},       {"ms", kMillisecond}, {"s", kSecond}, {"sec", kSecond}, {"secs", kSecond},
+         {"second", kSecond}, {"seconds", kSecond}, {"m", kMinute}, {"min", kMinute}, {"mins", kMinute},
+         {"minute", kMinute}, {"minutes", kMinute}, {"h", kHour},   {"hour", kHour},  {"hours", kHour},
+         {"d", kDay},         {"day", kDay},        {"days", kDay}, {"w", 7 * kDay},  {"week", 7 * kDay},
+         {"weeks", 7 * kDay}});
+    if (!time) return std::nullopt;
+    // A number without a unit means seconds only where it stands alone.
+    const bool stands_alone = part.size() == text.size() && total == 0;
+    if (trim(part).size() == unit && *time != 0 && !stands_alone) return std::nullopt;
+    total += *time;
+    if (total > 4e18) return std::nullopt;
     text.remove_prefix(part.size());
   } while (!text.empty());
   return static_cast<int64_t>(total);
@@ -97,9 +87,9 @@ int64_t parse_duration(std::string_view option, std::string_view text) {
 }
 
 double parse_percent(std::string_view option, std::string_view text) {
-  const double value = parse_quantity(text, {{"", 1}, {"%", 1}});
-  if (value < 0 || value > 100) throw bad_value(option, text, "a percentage from 0 to 100");
-  return value;
+  const auto value = parse_quantity(text, {{"", 1}, {"%", 1}});
+  if (!value || *value > 100) throw bad_value(option, text, "a percentage from 0 to 100");
+  return *value;
 }
 
 void add_task_ids(std::string_view option, std::string_view list, std::vector<pid_t>& ids) {

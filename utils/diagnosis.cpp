@@ -17,11 +17,11 @@ using Level = Finding::Level;
 
 // Opens the events as operf would. The finding is "limited" if that gives a notice which contains `word`.
 Finding try_sampling(const char* subject, Target::Kind kind, const SamplingRequest& request, Level failure,
-                     std::string_view word = "\n") {
+                     std::optional<std::string_view> word = std::nullopt) {
   Finding finding{subject, Level::kOk, "can be sampled"};
   try {
     const Sampler sampler({.kind = kind}, request, 0, 16 << 20, [&](const std::string& notice) {
-      if (notice.find(word) != std::string::npos) finding = {subject, Level::kLimited, notice};
+      if (word && notice.find(*word) != std::string::npos) finding = {subject, Level::kLimited, notice};
     });
   } catch (const Error& error) {
     finding = {subject, failure, error.what()};

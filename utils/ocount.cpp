@@ -29,7 +29,7 @@ class Ocount {
     std::vector<CountReport> runs;
     int status = 0;
     while (runs.size() < repeats_ && status == 0 && !is_interrupted_) runs.push_back(count(setup, status));
-    if (interval_ == 0) print(average(runs));
+    if (!interval_) print(average(runs));
     return status;
   }
 
@@ -53,7 +53,7 @@ class Ocount {
            const auto milliseconds =
                static_cast<int64_t>(parse_positive("--time-interval", take_field(rest, ':'), INT32_MAX));
            interval_ = std::max<int64_t>((milliseconds + 50) / 100, 1) * 100 * kMillisecond;
-           if (!rest.empty()) intervals_ = parse_positive("--time-interval", rest, INT32_MAX);
+           if (!rest.empty()) intervals_left_ = parse_positive("--time-interval", rest, INT32_MAX);
          }},
         {"repeat", 0, "N", "run the command N times, and give the mean and the spread",
          [this](Value text) { repeats_ = parse_positive("--repeat", text, 1'000'000); }},
@@ -78,8 +78,8 @@ class Ocount {
               "add --system-wide or --cpu-list");
     refuse_if(by_thread_ && !by_tasks, "--separate-thread needs running tasks as the target",
               "add --process-list or --thread-list");
-    refuse_if(repeats_ > 1 && (command_.empty() || interval_ != 0),
-              "--repeat needs a command, and no intervals", "change one or the other");
+    refuse_if(repeats_ > 1 && (command_.empty() || interval_), "--repeat needs a command, and no intervals",
+              "change one or the other");
     request_.separate_scopes = by_cpu_ || by_thread_;
     request_.inherit = threads_.empty();
     request_.from_exec = !by_cpus && !by_tasks;
@@ -117,8 +117,7 @@ class Ocount {
     std::vector<CounterValue> values(set.counters().size());
     set.read(point_, values);
     const int64_t now = monotonic_now();
-    CountReport report{
-        subject_, now - since, 1, interval_ == 0 ? std::nullopt : std::optional(wall_now()), {}};
+    CountReport report{subject_, now - since, 1, interval_ ? std::optional(wall_now()) : std::nullopt, {}};
     since = now;
     for (size_t i = 0; i < values.size(); ++i) {
       report.rows.push_back({set.counters()[i], values[i]});
@@ -154,8 +153,8 @@ class Ocount {
     if (!command_.empty()) command.emplace(command_, setup);
     if (!command)
       print_notice("ocount", sformat("Press Ctl-c or 'kill -SIGINT {}' to stop counting", getpid()));
-    int64_t next = interval_ == 0 ? INT64_MAX : since + interval_;
-    while (intervals_ != 0 &&
+    int64_t next = interval_ ? since + *interval_ : kNever;
+    while (intervals_left_ != 0 &&
            !(command ? command->status().has_value() : is_interrupted_ || have_tasks_ended())) {
       wait_readable(setup.signal_fd(), command ? next : std::min(next, monotonic_now() + kTaskCheckInterval));
       if (const auto interrupt = setup.take_interrupt()) {
@@ -163,17 +162,20 @@ class Ocount {
         if (is_interrupted_) break;  // the second interrupt does not wait for the command
         is_interrupted_ = true;
       }
-      if (monotonic_now() < next) continue;
+      if (!interval_ || monotonic_now() < next) continue;
       print(read(set, since));
-      next += interval_;
-      --intervals_;
+      next += *interval_;
+      --intervals_left_;
     }
     CountReport report = read(set, since);
-    if (interval_ != 0 && intervals_ != 0) print(report);
-    if (intervals_ == 0) setup.allow_interrupts();
-    if (command) status = intervals_ == 0 ? command->wait() : command->status().value_or(128 + SIGINT);
+    if (interval_ && intervals_left_ != 0) print(report);
+    if (intervals_left_ == 0) setup.allow_interrupts();
+    if (command) status = intervals_left_ == 0 ? command->wait() : command->status().value_or(128 + SIGINT);
     return report;
   }
+
+  static constexpr int64_t kNever = INT64_MAX;
+  static constexpr uint64_t kUnlimited = UINT64_MAX;
 
   CounterRequest request_;
   ReadPoint point_ = ReadPoint::kHardware;
@@ -184,8 +186,8 @@ class Ocount {
   std::vector<pid_t> threads_;
   bool by_cpu_ = false;
   bool by_thread_ = false;
-  int64_t interval_ = 0;
-  uint64_t intervals_ = UINT64_MAX;
+  std::optional<int64_t> interval_;
+  uint64_t intervals_left_ = kUnlimited;
   uint64_t repeats_ = 1;
   std::string (*format_)(const CountReport&) = long_counts;
   std::string output_path_;

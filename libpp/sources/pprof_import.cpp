@@ -55,13 +55,13 @@ class Fields {
   std::string_view bytes_;
 };
 
-// 0 for a unit that is not one of time.
-uint64_t nanoseconds_in(std::string_view unit) {
+// Nullopt for a unit that is not one of time.
+std::optional<uint64_t> nanoseconds_in(std::string_view unit) {
   static const std::map<std::string_view, uint64_t> kUnits = {
       {"nanoseconds", 1},          {"ns", 1},         {"microseconds", 1'000},    {"us", 1'000},
       {"milliseconds", 1'000'000}, {"ms", 1'000'000}, {"seconds", 1'000'000'000}, {"s", 1'000'000'000}};
   const auto found = kUnits.find(unit);
-  return found == kUnits.end() ? 0 : found->second;
+  return found == kUnits.end() ? std::nullopt : std::optional(found->second);
 }
 
 class PprofReader {
@@ -152,7 +152,7 @@ class PprofReader {
 
   void add_sampled(const Type& type) {
     db::Event event = event_of(type.name, type.unit);
-    if (nanoseconds_in(type.unit) == 1) event.unit = db::Unit::kNanoseconds;
+    if (nanoseconds_in(type.unit) == 1U) event.unit = db::Unit::kNanoseconds;
     std::vector<db::Count> counts;
     for (uint32_t i = 0; i < stacks_.size(); ++i) {
       if (type.values[i] == 0) continue;
@@ -174,8 +174,8 @@ class PprofReader {
         (value > 0 ? gains : losses).push_back({stacks_[i], {static_cast<uint64_t>(std::abs(value)), 0}});
     }
     db::Event event = event_of(type.name, type.unit);
-    event.period = std::max<uint64_t>(nanoseconds_in(type.unit), 1);
-    event.is_measured = nanoseconds_in(type.unit) != 0;
+    event.period = nanoseconds_in(type.unit).value_or(1);
+    event.is_measured = nanoseconds_in(type.unit).has_value();
     event.unit = event.is_measured      ? db::Unit::kNanoseconds
                  : type.unit == "bytes" ? db::Unit::kBytes
                                         : db::Unit::kCount;

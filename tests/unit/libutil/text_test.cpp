@@ -27,7 +27,9 @@ TEST(Text, ListsSizesAndTimesAsPeopleTypeThem) {
   EXPECT_THAT(split_list("a,,b\\,c,"), ElementsAre("a", "b,c"));
   EXPECT_EQ(parse_size("--size", " 1.5 mb", 1, 1 << 30), 3 << 19);
   EXPECT_EQ(parse_duration("--time", "2M"), 120'000'000'000);
-  EXPECT_THROW(parse_duration("--time", "1.2.3"), Error);
+  EXPECT_EQ(parse_duration("--time", "90"), parse_duration("--time", "1m 30s"));
+  for (const char* const bad : {"1.2.3", "1h30", "1 2s", ""})
+    EXPECT_THROW(parse_duration("--time", bad), Error) << bad;
 }
 
 TEST(Lines, OverlongAndUnfinishedOnesAreSkipped) {
