@@ -41,7 +41,7 @@ Error explain_emptiness(ClickHouse& server, const Specification& specification) 
 
 FleetSelection::FleetSelection(ClickHouse& server, const Specification& specification) {
   open_fleet(server);
-  const db::Period period = specification.period(wall_now());
+  period = specification.period(wall_now());
   is_all_time = period == db::Period();
   const std::string wanted_runs = run_condition(specification);
   const std::string of_runs = wanted_runs == kSqlTrue

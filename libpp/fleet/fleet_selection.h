@@ -26,6 +26,7 @@ class FleetSelection {
 
   std::map<uint64_t, Run> runs;
   std::map<uint64_t, db::Run> kinds;  // a run that stands for each
+  db::Period period;                  // that was asked for
   db::Period extent = db::kNoTime;
   bool is_all_time = true;
   // Conditions for the two tables. That for samples goes only by runs and time.

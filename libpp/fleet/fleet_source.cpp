@@ -33,6 +33,8 @@ class FleetReader {
     } else {
       read_leaves();
     }
+    if (auto notice = describe_coverage(selection_.extent, selection_.period, selection_.extent))
+      profile_.add_notice(std::move(*notice));
     profile_.finish();
     return std::move(profile_);
   }

@@ -113,15 +113,17 @@ std::vector<std::vector<NamedRange>> Pusher::symbols_of(db::Tables& tables) {
 void Pusher::push_run(Source& source, PushOutcome& outcome) {
   const db::Run run = *source.segments.front().run;
   uint64_t& next = next_slices_[run.id];
-  if (next == 0 && !source.is_chosen) return;
+  const bool is_first_push = next == 0;
+  if (is_first_push && !source.is_chosen) return;
   ++outcome.runs;
   std::erase_if(source.segments, [&](const db::Outline& segment) { return segment.place.last_slice < next; });
   // A run keeps the labels of its first push.
-  if (next == 0) batch_->add_run(run, request_.origin);
+  if (is_first_push) batch_->add_run(run, request_.origin);
   for (db::Outline segment : source.segments) {
     if (segment.place.last_slice < next) continue;
     if (!db::load_bytes(segment)) return;  // merged meanwhile; the next pass goes on from here
     db::SegmentFile file(segment.path, segment.bytes, decompressor_);
+    file.set_run(run);
     db::Tables tables = file.read_tables();
     batch_->add_generated_names(tables);
     const auto symbols = symbols_of(tables);

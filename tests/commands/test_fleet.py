@@ -1,5 +1,7 @@
 """oppush and reports on a fleet, on two real ClickHouse servers of an old and of a current release."""
 import contextlib
+import csv
+import functools
 import itertools
 import os
 import random
@@ -12,6 +14,7 @@ import threading
 import time
 import urllib.parse
 import urllib.request
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -42,6 +45,7 @@ from support.tools import (
 pytestmark = can_record
 DATABASES = itertools.count()
 TABLES = ("runs", "threads", "functions", "stacks", "samples", "slices")
+TERMS = TOP / "libpp/model/terms.cpp"
 HASTY = {"OPALINE_FLEET_CREDENTIALS": "hasty:hasty"}
 
 
@@ -80,9 +84,10 @@ def query(cluster, url, sql, shard=0):
     return cluster.shards[shard].query(sql, url.rpartition("/")[2])
 
 
-def local(*argv):
+def local(*argv, **options):
     """On all the sessions under `hosts`."""
-    return report("session:" + ",".join(f"./{path}/samples/current" for path in sorted(Path("hosts").iterdir())), *argv)
+    profiles = ",".join(f"./{path}/samples/current" for path in sorted(Path("hosts").iterdir()))
+    return report(f"session:{profiles}", *argv, **options)
 
 
 @contextlib.contextmanager
@@ -165,6 +170,66 @@ def test_reports_equal_the_local_ones(url, two_firmwares, programs):
     for name in ("p.html", "p.svg", "p.pb.gz", "p.speedscope.json", "callgrind.out", "p.xml", "p.json"):
         fleet(url, "-o", name)
         assert Path(name).stat().st_size > 500
+
+
+def test_random_selections_equal_the_local_ones(url, programs):
+    run(SIMULATE, "--hosts=2", "--slices=6", "--samples=200", "--stacks=40", "--functions=20", "hosts")
+    script = f"{programs.shares} 60; {programs.tasks} threads 20"
+    record("--separate-cpu", "sh", "-c", script, events="cpu-clock:250000,page-faults:10", session="hosts/real")
+    push(url, session="hosts/*")
+    now = time.time()
+    paths = ["shares", "*/ta[r-t]ks", "service?", "/opt/fleet/service3", "libc.so*", "libwork.so", "*", "[!/]*"]
+    items = {
+        "image": paths,
+        "lib-image": paths,
+        "image-exclude": paths,
+        "event": ["CPU-clock", " page-faults", "cycles"],
+        "count": ["250000", "0xa", "10309278", "all"],
+        "unit-mask": ["0", "1", "ALL"],
+        "core": ["*", "cpu_atom"],
+        "tgid": ["101", "0x66", "107", "all"],
+        "tid": ["100", "103", "all"],
+        "cpu": ["0", "1", "all"],
+        "process": ["sh", "sha*", "service[1-4]", "tasks"],
+        "thread": ["service2", "*s", "serv*"],
+        "cgroup": ["/", "system.slice/", "service5", "/system.slice/service?", "/system"],
+        "container": ["service1", "serv", "slice", "ervice"],
+        "host": ["host0", "host?", os.uname().nodename],
+        "since": [f"@{now - seconds}" for seconds in (27, 18, 16.5)],
+        "until": [f"@{now - seconds}" for seconds in (16, 9, -5)],
+    }
+    described = re.findall(r'\{(?:\.tag = )?"([a-z-]+)",\s+(?:\.match = )?Match', TERMS.read_text())
+    assert set(described) == set(items) - {"since", "until"} | {"label"}  # which no session has
+
+    def selected(source, words):
+        result = source("-l", "--merge=all", "--format=csv", *words, status=None)
+        assert result.returncode == 0 or "no samples" in result.stderr, (words, result.stderr)
+        counts = Counter()
+        for row in csv.DictReader(result.stdout.splitlines()):
+            counts[row["event"], row["application"], row["image"], row["symbol"]] += int(row["samples"])
+        return counts
+
+    def term(tag):
+        if not tag:
+            return chance.choice(paths)
+        return f"{tag}:" + ",".join(chance.sample(items[tag], 1 if tag in ("since", "until") else chance.randint(1, 2)))
+
+    chance, tags, totals = random.Random(15), [*items, ""], set()
+    for tag, others in itertools.product(tags, range(3)):
+        words = [term(one) for one in (tag, *chance.sample(tags, others))]
+        wanted = selected(local, words)
+        assert selected(functools.partial(fleet, url), words) == wanted, words
+        totals.add(wanted.total())
+    assert len(totals) > 12
+
+
+def test_the_time_covered_is_stated_when_it_exceeds_the_period(url):
+    run(SIMULATE, "--slices=3", "--stacks=20", "s")
+    push(url)
+    begin = float(rows("--timeline=1s")[1]["time"])
+    period = f"--since=@{begin + 1}", f"--until=@{begin + 2}"
+    stated = re.search(r"the samples cover 5.*", report(*period).stderr)[0]
+    assert stated in fleet(url, *period).stderr and "cover" not in fleet(url, "--since=1h").stderr
 
 
 def test_hosts_labels_and_comparisons(url, two_firmwares):
