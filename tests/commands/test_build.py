@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from support.layout import LIBRARIES, PROGRAMS, sources
 from support.options import COMMANDS
 from support.tools import TOP, run
 
@@ -20,11 +21,9 @@ def test_the_collector_calls_nothing_that_musl_lacks():
     musl = next(Path("/lib").glob("ld-musl-*.so.1"), None)
     if not musl:
         pytest.skip("needs musl")
-    objects = [
-        path
-        for folder in ("libutil", "libdb", "libimage", "libevents", "libcollect", "daemon", "utils")
-        for path in (TOP / "build" / folder).rglob("*.o")
-    ]
+    # From the sources, so that a missing object is an error, and one left from an older tree is not read.
+    on_targets = sources(*(folder for folder in LIBRARIES + PROGRAMS if folder not in ("libpp", "pp")))
+    objects = [TOP / "build" / source.with_suffix(".o") for source in on_targets if source.suffix == ".cpp"]
     glibc = run("gcc", "-print-file-name=libc.so.6").stdout.strip()
     calls = {re.sub(r"64$", "", name) for name in names("-u", *objects) & names("-D", "--defined-only", glibc)}
     # Reserved names and the last two come from glibc's own headers, or are used only where those define them.

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from support.layout import LIBRARIES, PROGRAMS, sources
 from support.tools import TOP, can_record, guide, needs_root, run
 
 PAGES = [TOP / "README.md", TOP / "CHANGELOG.md", *sorted(TOP.glob("doc/**/*.md"))]
@@ -50,8 +51,18 @@ def test_links_lead_somewhere():
             assert re.search(rf"^#+ {heading.replace('-', '[- ]')}$", target.read_text(), re.I | re.M), (page, heading)
 
 
+def test_paths_of_sources_lead_somewhere():
+    scripts = [path for name in ("bench", "packaging", "page") for path in (TOP / name).rglob("*") if path.is_file()]
+    folders = "|".join([*LIBRARIES, *PROGRAMS, "tests"])
+    named = {
+        (page.name, path)
+        for page in [*PAGES, *scripts, TOP / "dev", TOP / "configure.ac"]
+        for path in re.findall(rf"(?<![\w/])(?:{folders})/[\w/]+\.(?:cpp|h|py)\b", page.read_text(errors="replace"))
+    }
+    assert named and [(page, path) for page, path in named if not (TOP / path).exists()] == []
+
+
 def test_troubleshooting_quotes_real_messages():
-    folders = (*TOP.glob("lib*"), TOP / "daemon", TOP / "pp", TOP / "utils")
-    sources = "".join(path.read_text() for folder in folders for path in folder.rglob("*") if path.suffix in (".cpp", ".h"))
+    code = "".join((TOP / source).read_text() for source in sources(*LIBRARIES, *PROGRAMS))
     quoted = re.findall(r"^\| `(.*?)`", (TOP / "doc/troubleshooting.md").read_text(), re.MULTILINE)
-    assert quoted and [text for text in quoted if text not in sources] == []
+    assert quoted and [text for text in quoted if text not in code] == []
