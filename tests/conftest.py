@@ -9,6 +9,8 @@ from support import options
 from support.faults import mounted_faults
 from support.tools import TOP, Programs
 
+HAS_PASSED = pytest.StashKey[bool]()
+
 
 @pytest.fixture(scope="session")
 def scratch():
@@ -52,9 +54,35 @@ def faults(programs, here):
         yield mounted
 
 
-def pytest_runtest_logreport(report):
+def pytest_configure(config):
+    config.addinivalue_line("markers", "after_all_commands: runs last, and only in a run of all of tests/commands")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_collection_modifyitems(config, items):
+    collected = len(items)
+    yield
+    chosen = [(config.invocation_params.dir / word).resolve() for word in config.args]
+    files = (TOP / "tests/commands").glob("test_*.py")
+    is_whole = len(items) == collected and all(any(map(file.is_relative_to, chosen)) for file in files)
+    items.sort(key=lambda item: item.get_closest_marker("after_all_commands") is not None)
+    for item in items:
+        if item.get_closest_marker("after_all_commands") and not is_whole:
+            item.add_marker(pytest.mark.skip(reason="needs a run of all the tests"))
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    """Keeps account of the options that each test used, or would have used."""
+    report = (yield).get_result()
+    if report.skipped:
+        fixtures = [definitions[-1].func for definitions in item._fixtureinfo.name2fixturedefs.values()]
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        options.skipped.append(options.words_of(item.function, parameters, fixtures))
     if report.when == "call":
-        if report.passed:
+        item.stash[HAS_PASSED] = report.passed
+    if report.when == "teardown":
+        if item.stash.get(HAS_PASSED, False):
             options.proven += options.pending
         options.pending.clear()
 

@@ -26,11 +26,11 @@ from support.tools import (
     stacks,
     start,
     symbols,
+    two_cpus,
 )
 
 pytestmark = can_record
 kernel_is_hidden = pytest.mark.skipif(PARANOID != 2, reason="needs perf_event_paranoid at 2")
-two_cpus = pytest.mark.skipif(not {0, 1} <= os.sched_getaffinity(0), reason="needs two CPUs")
 OWN_NETWORK = ("unshare", "--net", "sh", "-ec", 'ip link set lo up; "$@"', "sh")
 
 

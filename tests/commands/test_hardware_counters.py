@@ -22,9 +22,9 @@ from support.tools import (
     stacks,
     start,
     symbols,
+    two_cpus,
 )
 
-two_cpus = pytest.mark.skipif(not {0, 1} <= os.sched_getaffinity(0), reason="needs two CPUs")
 pytestmark = [needs_root, needs_x86_64, two_cpus]
 MACHINES = ["intel", "intel-hybrid", "amd", "arm", "big-little", "apple"]
 AS_NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")

@@ -1,12 +1,11 @@
-"""No command advertises what is untested or undocumented. This file runs after the others, whose uses it counts."""
+"""No command advertises what is untested or undocumented."""
 import os
 import re
-from pathlib import Path
 
 import pytest
 
-from support.options import COMMANDS, advertised, proven
-from support.tools import TOP, run
+from support.options import COMMANDS, Option, advertised, proven, skipped, untested, words_of
+from support.tools import TOP, report, run
 
 each_command = pytest.mark.parametrize("command", COMMANDS)
 
@@ -55,18 +54,22 @@ def test_zsh_completion():
     assert {option.name for option in advertised("ocount")} <= set(run("zsh", "-fc", script).stdout.split())
 
 
+@pytest.mark.after_all_commands
 @each_command
-def test_each_option_and_value_is_in_a_passing_test(command, request):
-    config = request.config
-    if config.option.keyword or [Path(config.rootdir, word).name for word in config.args] != ["commands"]:
-        pytest.skip("needs a run of all the tests")
-    if config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped"):
-        pytest.skip("needs a run in which no test is skipped")
-    lines = [words[1:] for words in proven if words[0] == command]
-    untested = []
-    for option in advertised(command):
-        uses = list(option.uses(lines))
-        values = {value for use in uses for value in use.split(",")}
-        untested += [f"{option.name}={value}" for value in option.values if value not in values]
-        untested += [] if uses else [option.name]
-    assert not untested, untested
+def test_each_option_and_value_is_in_a_passing_test(command):
+    assert untested(command, advertised(command), proven, skipped) == []
+
+
+def test_a_skipped_test_excuses_only_what_it_names():
+    def skipped_test():
+        report("--format=svg", "-l")
+
+    options = [
+        Option("--format", "-f", ["csv", "svg", "xml"]),
+        Option("--symbols", "-l", []),
+        Option("--details", "-d", []),
+    ]
+    lines, excuses = [["opreport", "-f", "csv"], ["opannotate", "-d"]], [words_of(skipped_test)]
+    assert untested("opreport", options, lines, excuses) == ["--format=xml", "--details"]
+    assert untested("opreport", options, lines, []) == ["--format=svg", "--format=xml", "--symbols", "--details"]
+    assert untested("opgprof", options[1:], lines, excuses) == ["--symbols", "--details"]

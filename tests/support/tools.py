@@ -28,6 +28,7 @@ NOBODY = dict(user=65534, group=65534, extra_groups=[]) if os.geteuid() == 0 els
 can_record = pytest.mark.skipif(os.geteuid() != 0 and PARANOID > 2, reason="perf_event_paranoid allows only root")
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 needs_x86_64 = pytest.mark.skipif(platform.machine() != "x86_64", reason="written for x86-64")
+two_cpus = pytest.mark.skipif(not {0, 1} <= os.sched_getaffinity(0), reason="needs two CPUs")
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the reference files in ../shared")
 
 
