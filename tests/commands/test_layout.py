@@ -72,7 +72,7 @@ def test_unit_tests_mirror_the_tree():
     assert [folder for folder in folders if folder == Path() or not (TOP / folder).is_dir()] == []
     assert {folder.parts[0] for folder in folders} >= set(LIBRARIES)
     for top in {folder.parts[0] for folder in folders}:
-        assert includes_outside(f"tests/unit/{top}", [*usable_by(top), "tests/unit"]) == []
+        assert includes_outside(f"tests/unit/{top}", [*usable_by(top), "tests/unit", "bench"]) == []
 
 
 def test_the_build_lists_every_source_and_no_other():
