@@ -117,7 +117,7 @@ def test_deferred_chains_join_their_samples(programs):
         data.sample(at["ten"], data.chain([perf_data.DEFERRED_CONTEXT, cookie]))
     data.add(22, data.pack("Q", 5) + data.chain([at["ten"], at["main"]]))
     load(programs, data.file())
-    assert stacks() == {"shares;main;ten": 2, "shares;ten": 1}
+    assert stacks() == {"shares;main;ten": 2, "shares;[cut];ten": 1}
 
 
 def test_losses_carry_over_and_root_finds_binaries(programs):
