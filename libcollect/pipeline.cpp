@@ -122,10 +122,10 @@ void Pipeline::on(const Record& record, const MapRecord& map) {
   const Mapping mapping{map.start, map.start + map.size, map.path.starts_with('/') ? map.offset : 0,
                         lookup_.local_time(time_of(record)), images_.file_of(map)};
   if (jits_.adopt_dump(process, mapping, round_)) return;
-  if (const Task* const task = processes_.on_map(record, mapping)) {
-    for (EventState& event : events_)
-      event.counter->slice().set_application(task->version, task->process->application);
-  }
+  const Task* const with_new_program = processes_.on_map(record, mapping);
+  if (with_new_program == nullptr) return;
+  for (EventState& event : events_)
+    event.counter->slice().set_application(with_new_program->version, with_new_program->process->application);
 }
 
 void Pipeline::on(const Record& record, const NameRecord& name) {
