@@ -4,6 +4,7 @@
 #include <array>
 
 #include "libdb/parts.h"
+#include "libdb/repair.h"
 
 namespace opaline::db {
 namespace {
@@ -36,6 +37,8 @@ enum Column {
   kSymbolCode,
   kColumnCount
 };
+// It comes last, and is for the scanner of blocks.
+constexpr Tag kRepairColumn{63, Tag::Need::kSkippable};
 
 BlockPart part_of(size_t column) {
   if (column == kHead) return BlockPart::kHead;
@@ -349,7 +352,9 @@ std::string encode(const Block& block, Compressor& compressor) {
   ColumnWriter payload;
   payload.number(kSliceBlock);
   for (size_t i = 0; i < kColumnCount; ++i) write_column(payload, i, columns[i].bytes(), compressor);
-  return payload.bytes();
+  payload.number(kRepairColumn.code());
+  payload.number(kRepairCodeSize << 1);
+  return payload.bytes() + repair_code(payload.bytes());
 }
 
 std::optional<Block> decode_block(std::string_view payload, BlockPart part, Decompressor& decompressor) {

@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include "libdb/repair.h"
 #include "libutil/bytes.h"
 
 namespace opaline::db {
@@ -29,6 +30,12 @@ std::optional<Envelope> open_envelope(std::string_view block) {
   const uint64_t expected = cursor.u64();
   const std::string_view payload = cursor.take(size);
   return cursor.overran() ? std::nullopt : std::optional(Envelope{payload, expected});
+}
+
+size_t differing_bytes(std::string_view a, std::string_view b) {
+  size_t count = 0;
+  for (size_t i = 0; i < a.size(); ++i) count += a[i] != b[i] ? 1 : 0;
+  return count;
 }
 
 // A writer that was stopped leaves the start of a block, followed by nothing or by zeros.
@@ -87,15 +94,68 @@ std::optional<std::string> repair_block(std::string_view body) {
   return std::nullopt;
 }
 
+std::optional<uint64_t> BlockScanner::checksum_within_budget(std::string_view bytes) {
+  if (bytes.size() > checksum_budget_) return std::nullopt;
+  checksum_budget_ -= bytes.size();
+  return checksum(bytes);
+}
+
 std::optional<std::string_view> BlockScanner::payload_at(size_t position) {
   const auto envelope = open_envelope(rest_.substr(position));
-  if (!envelope || envelope->payload.size() > checksum_budget_) return std::nullopt;
-  checksum_budget_ -= envelope->payload.size();
-  return envelope->is_intact() ? std::optional(envelope->payload) : std::nullopt;
+  if (!envelope || checksum_within_budget(envelope->payload) != envelope->expected_checksum)
+    return std::nullopt;
+  return envelope->payload;
+}
+
+std::optional<std::string> BlockScanner::mend_size(std::string_view stated_size, uint64_t expected) {
+  const std::string_view after_header = rest_.substr(kBlockHeaderSize);
+  const size_t written = after_header.find_last_not_of('\0') + 1;
+  for (size_t at = 0; at < stated_size.size(); ++at) {
+    std::string bytes(stated_size);
+    for (int value = 0; value <= UINT8_MAX; ++value) {
+      bytes[at] = static_cast<char>(value);
+      const auto size = load<uint32_t>(bytes.data(), kOrder);
+      const bool ends_a_block =
+          size == written || (size < written && after_header.substr(size).starts_with(kBlockMarker));
+      if (ends_a_block && checksum_within_budget(after_header.substr(0, size)) == expected)
+        return std::string(after_header.substr(0, size));
+    }
+  }
+  return std::nullopt;
+}
+
+// The wrong byte can be in the marker, the size, the checksum or the payload.
+std::optional<std::string> BlockScanner::mend_first_block() {
+  if (rest_.size() < kBlockHeaderSize ||
+      differing_bytes(rest_.substr(0, kBlockMarker.size()), kBlockMarker) > 1)
+    return std::nullopt;
+  const std::string_view stated_checksum = rest_.substr(8, 8);
+  const auto expected = load<uint64_t>(stated_checksum.data(), kOrder);
+  const auto envelope = open_envelope(rest_);
+  const auto actual = envelope ? checksum_within_budget(envelope->payload) : std::nullopt;
+  if (envelope && actual && !is_torn(rest_)) {
+    std::string actual_bytes;
+    append_integer(actual_bytes, *actual, kOrder);
+    if (differing_bytes(actual_bytes, stated_checksum) <= 1) return std::string(envelope->payload);
+    const auto is_intact = [&](std::string_view payload) {
+      return checksum_within_budget(payload) == expected;
+    };
+    if (auto payload = repair_one_byte(envelope->payload, is_intact)) return payload;
+  }
+  return mend_size(rest_.substr(kBlockMarker.size(), 4), expected);
 }
 
 std::optional<std::string_view> BlockScanner::next() {
-  for (size_t at = 0; (at = rest_.find(kBlockMarker, at)) != std::string_view::npos; ++at) {
+  std::optional<std::string_view> first = rest_.starts_with(kBlockMarker) ? payload_at(0) : std::nullopt;
+  if (!first) {
+    if (auto mended = mend_first_block()) first = mended_.emplace_back(std::move(*mended));
+  }
+  if (first) {
+    rest_.remove_prefix(kBlockHeaderSize + first->size());
+    return first;
+  }
+  for (size_t at = rest_.find(kBlockMarker, 1); at != std::string_view::npos;
+       at = rest_.find(kBlockMarker, at + 1)) {
     if (const auto payload = payload_at(at)) {
       damaged_bytes_ += at;
       rest_.remove_prefix(at + kBlockHeaderSize + payload->size());

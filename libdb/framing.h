@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -31,8 +32,10 @@ std::optional<std::string> repair_block(std::string_view body);
 // Walks the blocks of a segment. The bytes are untrusted: no content makes it read outside `body`.
 class BlockScanner {
  public:
-  // `body` is what follows the file header. It must outlive the scanner and the payloads.
-  explicit BlockScanner(std::string_view body) : rest_(body), checksum_budget_(uint64_t{body.size()} * 8) {}
+  // `body` is what follows the file header, and `mended` receives the payloads in which one wrong byte was
+  // put right. Both must outlive the scanner and the payloads.
+  BlockScanner(std::string_view body, std::list<std::string>& mended)
+      : rest_(body), mended_(mended), checksum_budget_(uint64_t{body.size()} * 16) {}
 
   // The next intact payload, or nullopt at the end. A tail of zeros or a block cut short is a plain end,
   // since a killed collector leaves one. Other damage is skipped, and added to damaged_bytes().
@@ -40,9 +43,13 @@ class BlockScanner {
   [[nodiscard]] uint64_t damaged_bytes() const { return damaged_bytes_; }
 
  private:
+  std::optional<uint64_t> checksum_within_budget(std::string_view bytes);
   std::optional<std::string_view> payload_at(size_t position);
+  std::optional<std::string> mend_first_block();
+  std::optional<std::string> mend_size(std::string_view stated_size, uint64_t expected);
 
   std::string_view rest_;
+  std::list<std::string>& mended_;
   uint64_t checksum_budget_;  // keeps a file full of false markers from taking quadratic time
   uint64_t damaged_bytes_ = 0;
 };

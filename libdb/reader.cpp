@@ -124,6 +124,10 @@ void DatabaseReader::read_segment(const std::string& path, std::string_view byte
     notify_(sformat("{} is damaged: {} cannot be read, and the rest is reported; copy it again if you can",
                     path, counted(file.damaged_bytes(), "byte")));
   }
+  if (file.mended_bytes() != 0) {
+    notify_(sformat("{} is damaged, but {} could be put right; check the storage that holds it", path,
+                    counted(file.mended_bytes(), "byte")));
+  }
   visit_(std::move(segment));
 }
 

@@ -74,7 +74,7 @@ SegmentFile::SegmentFile(const std::string& path, std::string_view bytes, Decomp
 }
 
 void SegmentFile::scan(const std::string& path, std::string_view bytes, size_t start) {
-  BlockScanner scanner(bytes.substr(start));
+  BlockScanner scanner(bytes.substr(start), mended_);
   auto payload = scanner.next();
   if (payload) run_ = decode_run(*payload);
   if (run_) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,6 +31,7 @@ class SegmentFile {
   void set_run(Run run) { run_ = std::move(run); }
   [[nodiscard]] const std::vector<Entry>& blocks() const { return blocks_; }
   [[nodiscard]] uint64_t damaged_bytes() const { return damaged_bytes_; }
+  [[nodiscard]] size_t mended_bytes() const { return mended_.size(); }
 
   // Those of all blocks together; blocks that prove malformed leave the list. Ids that point into a damaged
   // block lead to `kDamagedImage`.
@@ -43,6 +45,7 @@ class SegmentFile {
   Decompressor& decompressor_;
   std::optional<Run> run_;
   bool is_run_lost_ = false;
+  std::list<std::string> mended_;
   std::vector<Entry> blocks_;
   size_t threads_ = 0;
   size_t nodes_ = 0;

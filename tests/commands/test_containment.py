@@ -61,8 +61,11 @@ def test_a_damaged_byte_costs_its_block_in_every_view_and_after_a_restart(progra
     for path, index in ((plain[0], 0), (plain[2], 1), (merged, 1), (plain[3], 2), (merged, 2)):
         begin, end, lost_samples, lost_switches = blocks(path)[index]
         data = bytearray(path.read_bytes())
-        data[chance.randrange(begin, end)] ^= chance.randrange(1, 256)
-        path.write_bytes(data)
+        before = stacks()
+        for at in chance.sample(range(begin + 16, end), 2 if index == 2 else 1):
+            assert stacks() == before  # one wrong byte is put right
+            data[at] ^= chance.randrange(1, 256)
+            path.write_bytes(data)
         samples, switches = samples - lost_samples, switches - lost_switches
 
         assert totals() == (samples, switches)

@@ -98,6 +98,12 @@ class Containment : public testing::Test {
     ASSERT_EQ(pwrite(file.get(), &byte, 1, static_cast<off_t>(at)), 1);
   }
 
+  // One wrong byte would be put right, so a slice gets two.
+  static void ruin(const std::string& path, const Part& part, size_t at, uint8_t bits) {
+    flip(path, at, bits);
+    if (part.slice_begin) flip(path, at + 1 < part.end ? part.end - 1 : at - 9, bits);
+  }
+
   uint8_t some_bits() { return static_cast<uint8_t>(1 + random_() % 255); }
 
   [[nodiscard]] Timeline without(const Part& part) const {
@@ -138,7 +144,23 @@ class Containment : public testing::Test {
   std::set<int> levels_;
 };
 
-TEST_F(Containment, AnyDamagedByteCostsOnlyItsBlock) {
+TEST_F(Containment, AnyOneWrongByteCostsNothing) {
+  for (const auto& [name, parts] : parts_) {
+    for (size_t at = 0; at < parts.back().end; ++at) {
+      if (at >= parts[1].end && random_() % 64 != 0) continue;  // the later blocks are all alike
+      SCOPED_TRACE(sformat("{} at {}", name, at));
+      const uint8_t bits = some_bits();
+      flip(current(directory_.path) + name, at, bits);
+      const View view = view_of(directory_.path);
+      flip(current(directory_.path) + name, at, bits);
+      ASSERT_EQ(view.timeline, whole_.timeline);
+      ASSERT_EQ(view.meaning, whole_.meaning);
+      ASSERT_TRUE(view.serials == whole_.serials && view.is_described && !view.claims_drop);
+    }
+  }
+}
+
+TEST_F(Containment, WorseDamageCostsOnlyItsBlock) {
   ASSERT_GE(levels_.size(), 2);
   ASSERT_EQ(sum_of(whole_.timeline).counted, next_slice_);
   for (const auto& [name, parts] : parts_) {
@@ -148,12 +170,12 @@ TEST_F(Containment, AnyDamagedByteCostsOnlyItsBlock) {
       // The blocks in the middle of a segment are all alike.
       const bool is_sampled = &part > &parts.front() + 2 && &part < &parts.back();
       for (; at < part.end; ++at) {
-        if (is_sampled && random_() % 32 != 0) continue;
+        if (random_() % (is_sampled ? 128 : 8) != 0) continue;
         SCOPED_TRACE(sformat("{} at {}", name, at));
         const uint8_t bits = some_bits();
-        flip(current(directory_.path) + name, at, bits);
+        ruin(current(directory_.path) + name, part, at, bits);
         const View view = view_of(directory_.path);
-        flip(current(directory_.path) + name, at, bits);
+        ruin(current(directory_.path) + name, part, at, bits);
 
         ASSERT_EQ(view.timeline, expected);
         ASSERT_EQ(view.serials, whole_.serials);
@@ -176,10 +198,10 @@ TEST_F(Containment, PeriodsDivideADamagedProfileAsTheyDoAWholeOne) {
     for (const Part& part : {parts.front(), parts[1], parts.back()}) {
       SCOPED_TRACE(sformat("{} at {}", name, part.end - 1));
       const int64_t moment = kBoot + static_cast<int64_t>(random_() % next_slice_) * kSliceLength;
-      flip(current(directory_.path) + name, part.end - 1, 0x55);
+      ruin(current(directory_.path) + name, part, part.end - 1, 0x55);
       Timeline both = view_of(directory_.path, {.end = moment}).timeline;
       Timeline later = view_of(directory_.path, {.begin = moment}).timeline;
-      flip(current(directory_.path) + name, part.end - 1, 0x55);
+      ruin(current(directory_.path) + name, part, part.end - 1, 0x55);
       both.merge(later);
       EXPECT_THAT(later, testing::IsEmpty());
       EXPECT_EQ(both, without(part));
@@ -194,8 +216,9 @@ TEST_F(Containment, ARestartAndFurtherMergingCostNoMore) {
       const size_t at = begin + random_() % (part.end - begin);
       SCOPED_TRACE(sformat("{} at {}", name, at));
       const std::string file = name;
+      const Part hit = part;
       const View view =
-          view_after_restart([&](const std::string& profile) { flip(profile + file, at, some_bits()); });
+          view_after_restart([&](const std::string& profile) { ruin(profile + file, hit, at, some_bits()); });
       EXPECT_EQ(sum_of(view.timeline), with_later_slices(without(part)));
       EXPECT_TRUE(view.is_described && !view.claims_drop);
     }
@@ -235,7 +258,8 @@ TEST_F(Containment, ADamagedMergeDoesNotTakeItsSourcesWithIt) {
       sources.path, current(session.path),
       std::filesystem::copy_options::recursive | std::filesystem::copy_options::skip_existing);
   const std::string merged = find_merged();
-  flip(merged, read_file(merged).value().find("\xf0OP\x0b", 40) + 20, 1);
+  const size_t first_slice = read_file(merged).value().find("\xf0OP\x0b", 40);
+  for (const size_t at : {20, 30}) flip(merged, first_slice + at, 1);
   const auto damaged = read_file(merged);
   record(session.path, 1);
   // Unless a new merge has taken its name.

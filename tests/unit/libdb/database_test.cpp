@@ -146,7 +146,7 @@ TEST_F(Database, FileCutAtAnyByteKeepsEveryWholeSlice) {
   }
 }
 
-TEST_F(Database, DamageAtAnyByteCostsOneSliceAndShiftsNoName) {
+TEST_F(Database, DamageAnywhereCostsOneSliceAndShiftsNoName) {
   const Meaning whole = meaning_of_first(5);
   uint64_t total = 0;
   for (const Slice& slice : slices_) total += slice.samples();
@@ -154,9 +154,11 @@ TEST_F(Database, DamageAtAnyByteCostsOneSliceAndShiftsNoName) {
     SCOPED_TRACE(at);
     std::string damaged = file_;
     damaged[at] ^= 0x10;
+    const size_t block_end = *std::ranges::upper_bound(ends_, at);
+    damaged[block_end - (at + 1 == block_end ? 9 : 1)] ^= 0x10;  // one alone would be put right
     Reading reading;
     reading.reader.read_segment("cpu-clock.0.opal", damaged);
-    ASSERT_THAT(reading.notices, testing::ElementsAre(HasSubstr("is damaged")));
+    ASSERT_THAT(reading.notices, testing::Contains(HasSubstr("is damaged")));
     ASSERT_LE(reading.reader.runs().at(0).missing_slices, 1);
     ASSERT_EQ(reading.samples + reading.reader.runs().at(0).missing_samples, total);
     ASSERT_EQ(reading.reader.runs().at(0).run.event.name, "cpu-clock");
