@@ -5,16 +5,11 @@
 #include <string>
 #include <string_view>
 
+#include "libdb/limits.h"
 #include "libdb/model.h"
 #include "libutil/compress.h"
 
 namespace opaline::db {
-
-// What a reader accepts. The writer starts a new segment long before.
-inline constexpr uint32_t kMaxTableEntries = 1U << 24;
-inline constexpr size_t kMaxBlockBytes = size_t{256} << 20;
-inline constexpr int64_t kLatestTime = INT64_MAX / 2;  // the year 2116
-inline constexpr size_t kMaxSegmentBytes = size_t{512} << 20;
 
 struct TableSizes {
   uint32_t images = 0;
@@ -47,9 +42,6 @@ struct Block {
 
   bool operator==(const Block&) const = default;
 };
-
-// Decoding throws this for an intact part that a later version added, and that must not be skipped.
-struct NewerPart : std::exception {};
 
 std::string encode(const Run& run);
 std::string encode(const Block& block, Compressor& compressor);

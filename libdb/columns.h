@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "libdb/block.h"
+#include "libdb/limits.h"
 
 namespace opaline::db {
 

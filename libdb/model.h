@@ -49,6 +49,9 @@ enum class CutCause : uint8_t {
   kMemoryLimit,
   kNoFramePointer,
   kSkid,
+  kLargestCopy,    // as kStackCopy, where the copy cannot be larger
+  kReadForbidden,  // as kStackCopy, where the collector may not read the rest from the process
+  kOtherStack,     // the callers are on another stack, as for Go's system stack
   kEnd
 };
 

@@ -1,4 +1,5 @@
 // The block that describes a run.
+#include "libdb/block.h"
 #include "libdb/describe.h"
 #include "libdb/parts.h"
 

@@ -168,7 +168,8 @@ def test_bad_files_are_named_and_the_rest_reports(programs):
         segment.with_name(f"{name}.opal").write_bytes(content)
     os.mkfifo(segment.with_name("fifo.opal"))
     data = bytearray(segment.read_bytes())
-    data[data.index(b"\xf0OP\x0b", 40) + 30] ^= 1
+    for at in (30, 31):  # one wrong byte would be put right
+        data[data.index(b"\xf0OP\x0b", 40) + at] ^= 1
     segment.write_bytes(data)
     errors = report().stderr
     for text in (

@@ -98,10 +98,12 @@ class Containment : public testing::Test {
     ASSERT_EQ(pwrite(file.get(), &byte, 1, static_cast<off_t>(at)), 1);
   }
 
-  // One wrong byte would be put right, so a slice gets two.
+  // One wrong byte would be put right, so a slice gets more.
   static void ruin(const std::string& path, const Part& part, size_t at, uint8_t bits) {
     flip(path, at, bits);
-    if (part.slice_begin) flip(path, at + 1 < part.end ? part.end - 1 : at - 9, bits);
+    for (const size_t other : {part.end - 9, part.end - 10}) {
+      if (part.slice_begin && other != at) flip(path, other, bits);
+    }
   }
 
   uint8_t some_bits() { return static_cast<uint8_t>(1 + random_() % 255); }

@@ -229,7 +229,7 @@ TEST_F(OtherRecords, AnInodeIsOneThoughAnotherListenerMarkedItAsABuildId) {
 }
 
 TEST_F(OtherRecords, ABuildIdIsOneWhetherTheKernelOrPerfGaveIt) {
-  const std::string size_and_id = std::string("\x14\0\0\0", 4) + "twenty bytes of hash";
+  const std::string size_and_id("\x14\0\0\0twenty bytes of hash", 24);
   for (const bool was_asked_for : {false, true}) {
     attr_.build_id = was_asked_for;
     EXPECT_EQ(decode_marked_map(size_and_id).build_id, "twenty bytes of hash");
