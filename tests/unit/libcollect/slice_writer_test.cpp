@@ -84,7 +84,7 @@ class Writing : public testing::Test {
   WritingOutcome finish() {
     writer_->end();
     EXPECT_TRUE(writer_->wait_until_idle(kMinute));
-    const WritingOutcome outcome = writer_->outcome();
+    WritingOutcome outcome = writer_->outcome();
     writer_.reset();
     return outcome;
   }
