@@ -4,6 +4,7 @@
 #include <map>
 
 #include "libdb/columns.h"
+#include "libutil/compress.h"
 #include "libutil/text.h"
 
 namespace opaline {
