@@ -154,7 +154,7 @@ class BpfSymbols : public KernelSymbols {
     return NamedRange{address - *offset, *size, std::string(name)};
   }
 
-  // Generated code has no module either, but lies far off.
+  // Code that the kernel generated would pass too, but it lies too far off for `load` to step into it.
   bool is_in_core(uint64_t address) { return look_up(address, "").has_value(); }
 
   UniqueFd exchange_ = make_cell(sizeof(Exchange), 0);
@@ -175,7 +175,8 @@ std::vector<NamedRange> list_bpf_functions() {
     bpf_attr attr = empty_attr();
     attr.start_id = id;
     if (call(BPF_PROG_GET_NEXT_ID, attr) != 0) return functions;
-    add_functions(id = attr.next_id, functions);
+    id = attr.next_id;
+    add_functions(id, functions);
   }
 }
 

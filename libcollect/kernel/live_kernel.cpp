@@ -14,9 +14,21 @@ std::string build_id_at(const std::string& path) {
 }
 
 auto* find_region(auto& regions, uint64_t address) {
-  auto after = regions.upper_bound(address);
-  return after != regions.begin() && (--after, address - after->first < after->second.size) ? &*after
-                                                                                            : nullptr;
+  const auto after = regions.upper_bound(address);
+  auto* const region = after == regions.begin() ? nullptr : &*std::prev(after);
+  return region != nullptr && address - region->first < region->second.size ? region : nullptr;
+}
+
+// Where a module's first section lies in its memory: on s390x, stubs come before it. Empty if that is hidden.
+std::vector<CodeSegment> find_module_code(const std::string& name, uint64_t load_address, uint64_t size) {
+  const std::string directory = sformat("/sys/module/{}/sections", name);
+  uint64_t lowest = size;
+  for (const std::string& section : names_in(directory)) {
+    const auto address = parse_number<uint64_t>(read_setting(sformat("{}/{}", directory, section)), 16);
+    if (address && *address >= load_address) lowest = std::min(lowest, *address - load_address);
+  }
+  if (lowest == size) return {};
+  return {{lowest, 0, size - lowest}};
 }
 
 }  // namespace
@@ -48,7 +60,7 @@ LiveKernel::LiveKernel(const std::string& vmlinux) {
       text_start_ = files.segments[0].address;
     }
   }
-  core_ = text_start_ == 0 ? make_marker(db::kHiddenKernelImage)
+  core_ = is_hidden() ? make_marker(db::kHiddenKernelImage)
                            : std::make_shared<CodeImage>(std::move(image), std::move(files));
 }
 
@@ -82,7 +94,8 @@ StackFrame LiveKernel::frame_in(Regions::value_type& region, uint64_t address) {
   auto& [size, name, is_module, image] = region.second;
   if (!image && is_module) {
     const std::string id = build_id_at(sformat("/sys/module/{}/notes/.note.gnu.build-id", name));
-    image = std::make_shared<CodeImage>(db::Image{db::ImageKind::kModule, "/" + name, id, {}});
+    image = std::make_shared<CodeImage>(
+        db::Image{db::ImageKind::kModule, "/" + name, id, find_module_code(name, region.first, size)});
     image->load_address = region.first;
     is_urgent_ = true;
   } else if (!image) {
@@ -92,14 +105,15 @@ StackFrame LiveKernel::frame_in(Regions::value_type& region, uint64_t address) {
 }
 
 StackFrame LiveKernel::locate(uint64_t address, uint64_t round) {
-  if (text_start_ == 0) return {core_.get(), 0};
+  if (is_hidden()) return {core_.get(), 0};
   const uint64_t offset = address - text_start_;
   const uint32_t text_size = text_size_.load(std::memory_order_relaxed);
   if (offset < text_size) return {core_.get(), offset};
   if (auto* const region = find_region(announced_, address)) return frame_in(*region, address);
 
   if (round != listed_in_round_) {
-    was_listed_just_before_ = std::exchange(listed_in_round_, round) + 1 == round;
+    was_listed_just_before_ = listed_in_round_ + 1 == round;
+    listed_in_round_ = round;
     refresh_regions();
   }
   // The sample was taken between two lists. If they disagree, either could be wrong.
@@ -110,7 +124,8 @@ StackFrame LiveKernel::locate(uint64_t address, uint64_t round) {
   if (now == nullptr && before != nullptr && was_listed_just_before_ && before->second.image)
     return frame_in(*before, address);
   if (text_size != 0 || now != nullptr || offset > UINT32_MAX) return {unknown_.get(), 0};
-  is_urgent_ |= !std::exchange(has_hit_core_, true);
+  if (!has_hit_core_) is_urgent_ = true;
+  has_hit_core_ = true;
   return {core_.get(), offset};
 }
 
@@ -134,11 +149,12 @@ void LiveKernel::prepare(PendingSlice& pending) {
   }
   const auto core = static_cast<uint32_t>(std::ranges::find(pending.images, core_) - pending.images.begin());
   const bool has_core = core < pending.images.size();
-  if (has_new_module || (has_core && text_start_ != 0 && !symbols_ && !core_->files.debug))
+  if (has_new_module || (has_core && !is_hidden() && !symbols_ && !core_->files.debug))
     load_symbols(has_new_module);
   if (!has_core) return;
-  if (text_start_ == 0) {
-    if (std::exchange(has_explained_hiding_, true)) return;
+  if (is_hidden()) {
+    if (has_explained_hiding_) return;
+    has_explained_hiding_ = true;
     pending.slice.notes.push_back(
         open_kallsyms()
             ? sformat("kernel addresses were hidden (kernel.kptr_restrict is {}), so kernel time is one "
@@ -149,7 +165,8 @@ void LiveKernel::prepare(PendingSlice& pending) {
                       db::kHiddenKernelImage));
     return;
   }
-  // Such an offset would also give away where the kernel lies.
+  // Frames past the kernel's end were located before that was known. Their offsets name nothing, and would
+  // give away where the kernel lies.
   const auto unknown = static_cast<uint32_t>(pending.images.size());
   for (db::Frame& frame : tables.frames) {
     if (frame.image == core && frame.offset >= text_size_) frame = {unknown, 0};

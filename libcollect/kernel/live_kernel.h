@@ -34,6 +34,8 @@ class LiveKernel : public KernelCode {
   };
   using Regions = std::map<uint64_t, Region>;
 
+  // kallsyms shows addresses as 0 to those who may not know them.
+  [[nodiscard]] bool is_hidden() const { return text_start_ == 0; }
   void refresh_regions();
   StackFrame frame_in(Regions::value_type& region, uint64_t address);
   void load_symbols(bool modules);

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "libimage/debug/root.h"
+#include "libimage/elf/module_layout.h"
 #include "libutil/bytes.h"
 #include "libutil/error.h"
 #include "libutil/text.h"
@@ -21,10 +23,20 @@ std::string stem_of(std::string_view path) {
   return stem.starts_with("vmlinux") ? "vmlinux" : stem;
 }
 
-int richness(const ElfFile::Pointer& file) {
-  if (!file) return -1;
-  const auto has = [&](std::string_view name) { return file->section(name) != nullptr ? 1 : 0; };
-  return 4 * has(".symtab") + 2 * (has(".debug_info") | has(".zdebug_info")) + has(".debug_frame");
+// What a file offers, the most useful first.
+struct Richness {
+  bool is_file = false;
+  bool has_symbols = false;
+  bool has_dwarf = false;
+  bool has_frames = false;
+
+  auto operator<=>(const Richness&) const = default;
+};
+
+Richness richness(const ElfFile::Pointer& file) {
+  if (!file) return {};
+  const auto has = [&](std::string_view name) { return file->section(name) != nullptr; };
+  return {true, has(".symtab"), has(".debug_info") || has(".zdebug_info"), has(".debug_frame")};
 }
 
 bool has_checksum(const ElfFile& file, uint32_t expected) {
@@ -76,12 +88,24 @@ class ImageFinder::Search {
   }
 
  private:
-  [[nodiscard]] bool is_complete() const { return richness(result_.files.debug) >= 6; }
+  [[nodiscard]] bool is_complete() const {
+    const Richness found = richness(result_.files.debug);
+    return found.has_symbols && found.has_dwarf;
+  }
+
+  // A link that leads nowhere in its root may be the user's own, to a build on this machine.
+  [[nodiscard]] std::string follow_links(const std::string& path) const {
+    for (const std::string& root : roots_) {
+      if (!root.empty() && path.starts_with(root + "/"))
+        return resolve_in_root(root, path.substr(root.size())).value_or(path);
+    }
+    return path;
+  }
 
   [[nodiscard]] bool fits_mtime(const ElfFile& file) const {
     const auto recorded = mtime_of_identity(identity_);
     if (!recorded || !file.has_code()) return false;
-    // OProfile never saw a module's file, so the user's word must do.
+    // OProfile recorded no date for a module, so any of that name is accepted.
     if (image_.kind == db::ImageKind::kModule)
       return file.header().e_type == ET_REL && !file.path().ends_with(".o");
     struct stat status {};
@@ -101,9 +125,9 @@ class ImageFinder::Search {
     if ((is_complete() && result_.files.binary) || (!checksum && std::ranges::count(tried_, path) != 0))
       return;
     tried_.push_back(path);
-    ElfFile::Pointer file = places_.open(path);
+    ElfFile::Pointer file = places_.open(follow_links(path));
     if (!file) return;
-    // Other copies can differ in their names through `strip` or `objcopy`, but this one was read.
+    // `strip` and `objcopy` change the names of a copy, so only the file at the recorded path must have the same.
     const bool is_renamed = path == image_.path && image_.names_hash != 0 && file->names_hash() != 0 &&
                             file->names_hash() != image_.names_hash;
     if ((file->identity() == identity_ && !is_renamed) || fits_mtime(*file) ||
@@ -123,7 +147,7 @@ class ImageFinder::Search {
   void try_tree(const std::string& directory, std::string_view name, std::optional<uint32_t> checksum = {}) {
     if (std::ranges::count(result_.searched, directory) == 0) result_.searched.push_back(directory);
     if (is_complete() && result_.files.binary) return;
-    const auto [first, last] = finder_.index_of(directory).equal_range(
+    const auto [first, last] = finder_.index_of(follow_links(directory)).equal_range(
         image_.kind == db::ImageKind::kKernel ? "vmlinux" : stem_of(name));
     for (auto entry = first; entry != last; ++entry) try_file(entry->second, checksum);
   }
@@ -176,7 +200,8 @@ class ImageFinder::Search {
     if (image_.kind == db::ImageKind::kKernel) {
       files.segments = kernel_segments(*files.debug, image_.origin);
     } else if (image_.kind == db::ImageKind::kModule) {
-      files.segments = files.debug->code_segments();
+      files.segments = module_segments(
+          *files.debug, image_.segments.empty() ? std::nullopt : std::optional(image_.segments[0].offset));
     } else {
       // A debug file does not keep the offsets of its segments.
       files.segments = files.binary ? files.binary->code_segments() : image_.segments;
@@ -205,9 +230,9 @@ ImageFinder::ImageFinder(SearchPlaces places) : places_(std::move(places)) {
 
 const ImageFinder::NameIndex& ImageFinder::index_of(const std::string& directory) {
   const auto [entry, is_new] = indexes_.try_emplace(directory);
-  for (const std::string& file : is_new ? list_tree(directory) : std::vector<std::string>()) {
+  if (!is_new) return entry->second;
+  for (const std::string& file : list_tree(directory))
     entry->second.emplace(stem_of(file), sformat("{}/{}", directory, file));
-  }
   return entry->second;
 }
 

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "libimage/debug/line_header.h"
+#include "libimage/debug/root.h"
 #include "libutil/interner.h"
 #include "libutil/text.h"
 
@@ -15,7 +17,11 @@ void for_each_range(Dwarf_Die* die, const auto& visit) {
   Dwarf_Addr base = 0;
   Dwarf_Addr start = 0;
   Dwarf_Addr end = 0;
-  for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;) visit(start, end);
+  for (ptrdiff_t at = 0;;) {
+    at = dwarf_ranges(die, at, &base, &start, &end);
+    if (at <= 0) return;
+    visit(start, end);
+  }
 }
 
 const char* text_of(Dwarf_Die* die, unsigned name) {
@@ -40,7 +46,7 @@ const char* split_file_name(Dwarf_Die& unit) {
   return nullptr;
 }
 
-// A relative name of the same length.
+// A relative name of the same length, so that it can be written over the absolute one.
 std::string name_beside(std::string name) {
   if (name.starts_with('/')) name.front() = '_';
   return name;
@@ -183,8 +189,8 @@ void SourceInfo::attach_shared_dwarf(std::span<const std::string> roots) {
   std::vector<std::string> candidates = {sformat("{}/{}", beside, name),
                                          sformat("{}/{}", beside, base_name(name))};
   for (const std::string& root : roots) {
-    candidates.push_back(root + name);
-    candidates.push_back(sformat("{}/usr/lib/debug/{}.debug", root, build_id_path(id)));
+    for (const std::string& path : {std::string(name), sformat("/usr/lib/debug/{}.debug", build_id_path(id))})
+      candidates.push_back(resolve_in_root(root, path).value_or(root + path));
   }
   for (const std::string& path : candidates) {
     shared_file_ = ElfFile::open(path);
@@ -217,7 +223,8 @@ std::vector<SplitFile> SourceInfo::split_files() {
   HashSet<Dwarf_CU*> seen;
   for (UnitRange& range : units_) {
     const char* const name = split_file_name(range.unit);
-    if (name == nullptr || !seen.insert(range.unit.cu).second) continue;
+    if (name == nullptr || seen.contains(range.unit.cu)) continue;
+    seen.insert(range.unit.cu);
     SplitFile& file = files.emplace_back(SplitFile{.beside = name_beside(name)});
     for (const std::string& path :
          {sformat("{}/{}", debug_directory(), file.beside), absolute_source(&range.unit, name)}) {
@@ -244,13 +251,16 @@ void SourceInfo::index_units() {
 }
 
 std::optional<uint64_t> SourceInfo::dwarf_address(uint64_t offset) const {
-  const auto address = address_of(relocator_ ? relocated_ : files_.segments, offset);
-  return address ? std::optional(*address + files_.debug_bias) : address;
+  const auto address = address_of(files_.segments, offset);
+  if (!address) return std::nullopt;
+  return relocator_ ? address_of(relocated_, *address) : *address + files_.debug_bias;
 }
 
 SourceInfo::UnitRange* SourceInfo::unit_at(uint64_t address) {
-  auto after = std::ranges::upper_bound(units_, address, {}, &UnitRange::start);
-  return after != units_.begin() && address < (--after)->end ? &*after : nullptr;
+  const auto after = std::ranges::upper_bound(units_, address, {}, &UnitRange::start);
+  if (after == units_.begin()) return nullptr;
+  UnitRange& range = *std::prev(after);
+  return address < range.end ? &range : nullptr;
 }
 
 SourceLine SourceInfo::line_at(uint64_t offset) {
@@ -262,6 +272,27 @@ SourceLine SourceInfo::line_at(uint64_t offset) {
   if (line == nullptr || dwarf_lineno(line, &number) != 0) return {};
   return {absolute_source(&range->unit, dwarf_linesrc(line, nullptr, nullptr)),
           static_cast<uint32_t>(number)};
+}
+
+std::optional<std::string> SourceInfo::source_digest_at(uint64_t offset) {
+  const auto address = dwarf_address(offset);
+  UnitRange* const range = address ? unit_at(*address) : nullptr;
+  const Section* const section = range == nullptr ? nullptr : files_.debug->section(".debug_line");
+  if (section == nullptr) return std::nullopt;
+  Dwarf_Files* list = nullptr;
+  size_t file = 0;
+  Dwarf_Attribute attribute;
+  Dwarf_Word position = 0;
+  if (dwarf_line_file(dwarf_getsrc_die(&range->unit, *address), &list, &file) != 0 ||
+      dwarf_formudata(dwarf_attr(&range->unit, DW_AT_stmt_list, &attribute), &position) != 0)
+    return std::nullopt;
+  // libdw's copy is the one that is decompressed.
+  const auto index = static_cast<size_t>(section - files_.debug->sections().data());
+  const Elf_Data* const data = elf_getdata(elf_getscn(dwarf_getelf(dwarf_), index), nullptr);
+  if (data == nullptr || data->d_buf == nullptr) return std::nullopt;
+  ByteCursor table({static_cast<const char*>(data->d_buf), data->d_size}, files_.debug->byte_order());
+  table.take(position);
+  return digest_in_line_table(table, file);
 }
 
 std::vector<std::vector<InlinedCall>> SourceInfo::inlined_at(std::span<const uint64_t> offsets) {

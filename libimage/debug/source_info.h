@@ -35,6 +35,8 @@ class SourceInfo {
   [[nodiscard]] ElfFile::Pointer shared_file() const { return shared_dwarf_ ? shared_file_ : nullptr; }
   [[nodiscard]] std::vector<SplitFile> split_files();
   SourceLine line_at(uint64_t offset);
+  // The MD5 digest that the source of that line had when it was compiled, if the compiler recorded it.
+  std::optional<std::string> source_digest_at(uint64_t offset);
   // For each of `offsets`, the calls that were inlined there, outermost first.
   std::vector<std::vector<InlinedCall>> inlined_at(std::span<const uint64_t> offsets);
 
@@ -60,7 +62,7 @@ class SourceInfo {
   ElfHandle elf_{nullptr, elf_end};
   std::unique_ptr<Dwarf, int (*)(Dwarf*)> owned_dwarf_{nullptr, dwarf_end};
   std::unique_ptr<Dwfl, void (*)(Dwfl*)> relocator_{nullptr, dwfl_end};
-  std::vector<CodeSegment> relocated_;  // a module's offsets, and the addresses that libdwfl gave them
+  std::vector<CodeSegment> relocated_;  // from a module's addresses to those that libdwfl gave it
   Dwarf* dwarf_ = nullptr;
   std::vector<UnitRange> units_;
   std::optional<GoTable> go_table_;

@@ -20,10 +20,6 @@ uint32_t change_of(const struct stat& status) {
   return static_cast<uint32_t>(hash_of(static_cast<uint64_t>(to_nanoseconds(status.st_ctim))));
 }
 
-uint64_t align_up(uint64_t value, uint64_t alignment) {
-  return alignment <= 1 ? value : (value + alignment - 1) / alignment * alignment;
-}
-
 // As the kernel's loader does: code sections in order, without those that it frees after initialisation.
 // It resizes the stub sections of some CPUs, so nothing after one has a known place.
 uint64_t lay_out_module(std::vector<Section>& sections) {
@@ -32,7 +28,8 @@ uint64_t lay_out_module(std::vector<Section>& sections) {
   for (Section& section : sections) {
     if (!section.is_code() || (section.sh_flags & SHF_ALLOC) == 0 || section.sh_addr != 0) continue;
     const bool is_freed = section.name.starts_with(".init");
-    is_known &= is_freed || !(section.name.ends_with(".plt") || section.name.ends_with("trampoline"));
+    const bool holds_stubs = section.name.ends_with(".plt") || section.name.ends_with("trampoline");
+    if (holds_stubs && !is_freed) is_known = false;
     if (is_freed || !is_known) {
       section.sh_flags &= ~uint64_t{SHF_EXECINSTR};
       continue;
@@ -44,6 +41,10 @@ uint64_t lay_out_module(std::vector<Section>& sections) {
 }
 
 }  // namespace
+
+uint64_t align_up(uint64_t value, uint64_t alignment) {
+  return alignment <= 1 ? value : (value + alignment - 1) / alignment * alignment;
+}
 
 ElfFile::Pointer ElfFile::open(const std::string& path) { return adopt(open_regular_file(path), path); }
 
@@ -59,7 +60,12 @@ ElfFile::Pointer ElfFile::adopt(UniqueFd fd, std::string path) {
 }
 
 ElfFile::Pointer ElfFile::from_bytes(std::string bytes, std::string path) {
+  return from_memory(std::move(bytes), std::move(path), 0);
+}
+
+ElfFile::Pointer ElfFile::from_memory(std::string bytes, std::string path, uint64_t load_address) {
   auto file = std::make_shared<ElfFile>();
+  file->load_address_ = load_address;
   file->path_ = std::move(path);
   file->size_ = bytes.size();
   file->bytes_ = std::move(bytes);
@@ -93,7 +99,11 @@ bool ElfFile::load() {
       code_segments_.push_back({segment.p_offset, segment.p_vaddr, segment.p_memsz});
     }
   }
-  if (!load_sections(elf.get())) sections_.clear();
+  const bool has_sections = load_sections(elf.get());
+  if (!has_sections) {
+    sections_.clear();
+    find_dynamic_symbols();
+  }
   if (header_.e_type == ET_REL) code_segments_ = {{0, 0, lay_out_module(sections_)}};
   identity_ = find_identity();
   names_hash_ = find_names_hash();
@@ -102,7 +112,8 @@ bool ElfFile::load() {
 
 bool ElfFile::load_sections(Elf* elf) {
   for (size_t i = 0; i < header_.e_shnum; ++i) {
-    if (gelf_getshdr(elf_getscn(elf, i), &sections_.emplace_back()) == nullptr) return false;
+    Section& section = sections_.emplace_back();
+    if (gelf_getshdr(elf_getscn(elf, i), &section) == nullptr) return false;
   }
   if (header_.e_shstrndx >= sections_.size()) return false;
   const std::string names = read(sections_[header_.e_shstrndx], 4 << 20);
@@ -112,6 +123,57 @@ bool ElfFile::load_sections(Elf* elf) {
     }
   }
   return true;
+}
+
+// The dynamic linker's tables, by tag, at their link-time addresses.
+std::map<uint64_t, uint64_t> ElfFile::dynamic_tables() const {
+  constexpr auto kTags = std::to_array<uint64_t>({DT_SYMTAB, DT_STRTAB, DT_HASH, DT_GNU_HASH, DT_VERSYM,
+                                                  DT_VERNEED, DT_VERDEF, DT_REL, DT_RELA, DT_JMPREL});
+  const GElf_Phdr* const dynamic = program_header(PT_DYNAMIC);
+  const GElf_Phdr* const first = program_header(PT_LOAD);
+  if (dynamic == nullptr || first == nullptr) return {};
+  std::map<uint64_t, uint64_t> tables;
+  const std::string bytes = read(dynamic->p_offset, std::min<uint64_t>(dynamic->p_filesz, kChunk));
+  for (ByteCursor cursor(bytes, byte_order()); !cursor.rest().empty();) {
+    const uint64_t tag = take_word(cursor);
+    const uint64_t address = take_word(cursor);
+    if (tag == DT_NULL) break;
+    if (std::ranges::count(kTags, tag) == 0) continue;
+    // In memory, glibc has changed some of them to run-time addresses.
+    const bool is_relocated = load_address_ != 0 && address >= load_address_;
+    tables[tag] = is_relocated ? address - load_address_ + first->p_vaddr : address;
+  }
+  return tables;
+}
+
+// `sstrip` removes the section headers, and a process does not map them. Each of the two tables reaches to
+// the next one, or to the end of its segment.
+void ElfFile::find_dynamic_symbols() {
+  const std::map<uint64_t, uint64_t> tables = dynamic_tables();
+  const auto add_section = [&](const char* name, uint32_t type, uint64_t address) {
+    Section& section = sections_.emplace_back();
+    section.name = name;
+    section.sh_type = type;
+    for (const GElf_Phdr& segment : program_headers_) {
+      const uint64_t distance = address - segment.p_vaddr;
+      if (segment.p_type != PT_LOAD || distance >= segment.p_filesz) continue;
+      section.sh_offset = segment.p_offset + distance;
+      section.sh_size = segment.p_filesz - distance;
+    }
+    for (const auto& [tag, other] : tables) {
+      if (other > address) section.sh_size = std::min<uint64_t>(section.sh_size, other - address);
+    }
+  };
+  if (!tables.contains(DT_STRTAB) || !tables.contains(DT_SYMTAB)) return;
+  // In this order, the symbols' `sh_link` of 0 leads to their names.
+  add_section(".dynstr", SHT_STRTAB, tables.at(DT_STRTAB));
+  add_section(".dynsym", SHT_DYNSYM, tables.at(DT_SYMTAB));
+  has_only_dynamic_symbols_ = true;
+}
+
+bool ElfFile::is_code(uint16_t section, uint64_t address) const {
+  if (has_only_dynamic_symbols_) return section != SHN_UNDEF && offset_of(code_segments_, address).has_value();
+  return section < sections_.size() && sections_[section].is_code();
 }
 
 std::string ElfFile::find_identity() const {
@@ -133,7 +195,8 @@ std::string ElfFile::find_identity() const {
   uint64_t hashed = 0;
   for (const GElf_Phdr& segment : program_headers_) {
     if (segment.p_type != PT_LOAD || (segment.p_flags & PF_X) == 0) continue;
-    if (segment.p_filesz > kMostCodeToHash || (hashed += segment.p_filesz) > kMostCodeToHash) return {};
+    if (segment.p_filesz > kMostCodeToHash - hashed) return {};
+    hashed += segment.p_filesz;
     const uint64_t end = segment.p_offset + segment.p_filesz;
     for (uint64_t at = std::max(segment.p_offset, headers_end); at < end; at += kChunk) {
       const std::string code = read(at, std::min<uint64_t>(kChunk, end - at));
@@ -144,11 +207,13 @@ std::string ElfFile::find_identity() const {
   return sformat("code-{:016x}", hash);
 }
 
-// A build-id covers debug information, and a large program seldom changes in its names alone.
 uint32_t ElfFile::find_names_hash() const {
-  const Section* const names =
-      is_build_id(identity_) && section(".debug_info") != nullptr ? nullptr : section(".strtab");
-  const std::string bytes = names == nullptr ? "" : read(*names, 4 * kChunk);
+  // A build-id covers debug information, and so the names in it.
+  if (is_build_id(identity_) && section(".debug_info") != nullptr) return 0;
+  // A large program seldom changes in its names alone, so its table is not worth reading.
+  constexpr size_t kLargestTable = 4 * kChunk;
+  const Section* const names = section(".strtab");
+  const std::string bytes = names == nullptr ? "" : read(*names, kLargestTable);
   return bytes.empty() ? 0 : static_cast<uint32_t>(XXH64(bytes.data(), bytes.size(), 0));
 }
 

@@ -4,11 +4,13 @@
 
 #include <atomic>
 #include <bit>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "libutil/bytes.h"
 #include "libutil/file.h"
 #include "libutil/segments.h"
 
@@ -32,6 +34,8 @@ class ElfFile {
   static Pointer open(const std::string& path);
   static Pointer adopt(UniqueFd fd, std::string path);
   static Pointer from_bytes(std::string bytes, std::string path);
+  // `bytes` were copied from a process that has the file's start at `load_address`.
+  static Pointer from_memory(std::string bytes, std::string path, uint64_t load_address);
 
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] int fd() const { return fd_.get(); }
@@ -41,13 +45,18 @@ class ElfFile {
   [[nodiscard]] std::endian byte_order() const {
     return header_.e_ident[EI_DATA] == ELFDATA2MSB ? std::endian::big : std::endian::little;
   }
+  [[nodiscard]] size_t word_size() const { return is_64_bit() ? 8 : 4; }
+  uint64_t take_word(ByteCursor& cursor) const { return is_64_bit() ? cursor.u64() : cursor.u32(); }
 
   // In a kernel module, code sections have the addresses that the kernel gives them, counted from 0.
+  // A file without section headers gets `.dynsym` and `.dynstr`.
   [[nodiscard]] const std::vector<Section>& sections() const { return sections_; }
   // Null unless the section is there with content.
   [[nodiscard]] const Section* section(std::string_view name) const;
   [[nodiscard]] const GElf_Phdr* program_header(uint32_t type) const;
   [[nodiscard]] const std::vector<CodeSegment>& code_segments() const { return code_segments_; }
+  // Whether a symbol with this section index and value lies in code.
+  [[nodiscard]] bool is_code(uint16_t section, uint64_t address) const;
   // False for a separate debug file.
   [[nodiscard]] bool has_code() const;
 
@@ -74,6 +83,8 @@ class ElfFile {
  private:
   bool load();
   bool load_sections(Elf* elf);
+  [[nodiscard]] std::map<uint64_t, uint64_t> dynamic_tables() const;
+  void find_dynamic_symbols();
   [[nodiscard]] bool has_modest_headers() const;
   [[nodiscard]] std::string find_identity() const;
   [[nodiscard]] uint32_t find_names_hash() const;
@@ -82,15 +93,19 @@ class ElfFile {
   UniqueFd fd_;
   mutable std::string bytes_;  // instead of `fd_`; libelf wants them writable
   uint64_t size_ = 0;
-  mutable std::atomic<uint32_t> checked_change_ =
-      0;  // a hash of the change time at which it was last found the same
+  uint64_t load_address_ = 0;
+  // A hash of the change time at which it was last found the same.
+  mutable std::atomic<uint32_t> checked_change_ = 0;
   GElf_Ehdr header_{};
   std::vector<GElf_Phdr> program_headers_;
   std::vector<Section> sections_;
+  bool has_only_dynamic_symbols_ = false;
   std::vector<CodeSegment> code_segments_;
   std::string identity_;
   uint32_t names_hash_ = 0;
 };
+
+uint64_t align_up(uint64_t value, uint64_t alignment);
 
 // The build-id among ELF notes, in hexadecimal; empty if there is none.
 std::string build_id_in_notes(std::string_view notes, std::endian order, uint64_t alignment = 4);

@@ -15,8 +15,6 @@ constexpr std::array<uint32_t, 4> kMagics = {0xfffffffb, 0xfffffffa, 0xfffffff0,
 constexpr size_t kChunk = 48 << 10;  // a whole number of relocations
 constexpr uint64_t kMostToSearch = 256 << 20;
 
-size_t word_size(const ElfFile& file) { return file.is_64_bit() ? 8 : 4; }
-
 uint64_t take_number(ByteCursor& cursor, size_t size) { return size == 8 ? cursor.u64() : cursor.u32(); }
 
 uint64_t number_at(const ElfFile& file, uint64_t address, size_t size) {
@@ -27,7 +25,7 @@ uint64_t number_at(const ElfFile& file, uint64_t address, size_t size) {
 
 // In a position-independent file, some linkers leave a pointer's value to its relocation.
 uint64_t pointer_at(const ElfFile& file, uint64_t address) {
-  const size_t word = word_size(file);
+  const size_t word = file.word_size();
   if (const uint64_t stored = number_at(file, address, word); stored != 0) return stored;
   for (const Section& section : file.sections()) {
     if (section.sh_type != SHT_RELA || section.sh_size > kMostToSearch) continue;
@@ -57,7 +55,7 @@ std::vector<uint64_t> possible_places(const ElfFile& file) {
   std::vector<uint64_t> places;
   for (uint64_t at = 0; at < shared->sh_size; at += kChunk) {
     const std::string bytes = file.read(shared->sh_offset + at, kChunk);
-    for (size_t i = 0; i + 4 <= bytes.size(); i += word_size(file)) {
+    for (size_t i = 0; i + 4 <= bytes.size(); i += file.word_size()) {
       if (std::ranges::count(kMagics, load<uint32_t>(&bytes[i], file.byte_order())) != 0)
         places.push_back(shared->sh_addr + at + i);
     }
@@ -77,7 +75,7 @@ std::optional<GoTable> GoTable::open(const ElfFile& file) {
 
 bool GoTable::read_header(uint64_t address) {
   constexpr size_t kFixedPart = 8;
-  const size_t word = word_size(*file_);
+  const size_t word = file_->word_size();
   const std::string bytes = file_->read_address(address, kFixedPart + 8 * word);
   ByteCursor header(bytes, file_->byte_order());
   const auto* const magic = std::ranges::find(kMagics, header.u32());
@@ -111,10 +109,10 @@ bool GoTable::read_header(uint64_t address) {
 uint64_t GoTable::find_text_start(uint64_t slot) const {
   constexpr uint64_t kWordsBeforeText = 22;
   const Section* const module = file_->section(".go.module");
-  return pointer_at(*file_, module == nullptr ? slot : module->sh_addr + kWordsBeforeText * word_size(*file_));
+  return pointer_at(*file_, module == nullptr ? slot : module->sh_addr + kWordsBeforeText * file_->word_size());
 }
 
-size_t GoTable::index_field_size() const { return layout_ >= Layout::k18 ? 4 : word_size(*file_); }
+size_t GoTable::index_field_size() const { return layout_ >= Layout::k18 ? 4 : file_->word_size(); }
 
 uint64_t GoTable::index_field(uint64_t number) const {
   return number_at(*file_, index_ + number * index_field_size(), index_field_size());

@@ -65,7 +65,8 @@ std::vector<NamedRange> ImageFiles::functions_at(std::span<const uint64_t> offse
     if (!file.is_unchanged()) return;
     for (NamedRange& function : found) {
       if (const auto start = offset_of(segments, function.start - bias)) {
-        functions.push_back({*start, function.size, std::move(function.name)});
+        function.start = *start;
+        functions.push_back(std::move(function));
       }
     }
     std::ranges::stable_sort(functions, {}, &NamedRange::start);

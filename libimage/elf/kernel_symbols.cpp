@@ -11,6 +11,7 @@ namespace opaline {
 namespace {
 
 constexpr size_t kChunkSize = 16 << 10;
+constexpr uint64_t kHiddenAddress = 0;  // what kallsyms shows to those who may not know
 
 struct Line {
   uint64_t address = 0;
@@ -19,19 +20,20 @@ struct Line {
   std::string_view module;
 
   [[nodiscard]] bool is_code() const {
-    return ((type | ' ') == 't' || (type | ' ') == 'w') && name[0] != '$' && !name.starts_with(".L");
+    const bool is_text_or_weak = std::string_view("tTwW").find(type) != std::string_view::npos;
+    return is_text_or_weak && !name.starts_with('$') && !name.starts_with(".L");
   }
 };
 
 // "address type name", and for a module a tab and "[name]".
 Line parse_line(std::string_view text) {
   if (text.ends_with('\r')) text.remove_suffix(1);  // in a copy that went through a serial console
-  Line line{parse_number<uint64_t>(take_field(text, ' '), 16).value_or(0), 0, "?", {}};
+  Line line{.address = parse_number<uint64_t>(take_field(text, ' '), 16).value_or(0)};
   if (text.size() < 3) return line;
   line.type = text[0];
   line.name = text.substr(2);
-  if (const size_t tab = text.back() == ']' ? line.name.find("\t[") : 0;
-      tab != 0 && tab != std::string_view::npos) {
+  const size_t tab = line.name.ends_with(']') ? line.name.find("\t[") : std::string_view::npos;
+  if (tab != std::string_view::npos) {
     line.module = line.name.substr(tab + 2, line.name.size() - tab - 3);
     line.name = line.name.substr(0, tab);
   }
@@ -74,15 +76,20 @@ class Packer {
   Packer(std::vector<Chunk>& chunks, Compressor& compressor) : chunks_(chunks), compressor_(compressor) {}
 
   void add(uint64_t address, std::string_view name) {
+    if (address == kHiddenAddress) return;
     if (address < address_ || (address == address_ && !is_better_name(name, name_))) return;
-    if (address_ == 0) start_ = address;
-    if (address_ != 0 && address > address_) end_symbol(address);
+    if (name_.empty()) {
+      start_ = address;
+    } else if (address > address_) {
+      end_symbol(address);
+    }
     address_ = address;
     name_ = name;
   }
 
-  void finish(uint64_t end) {
-    if (address_ != 0 && end > address_) end_symbol(end);
+  // Without an `end`, the last symbol is left out.
+  void finish(std::optional<uint64_t> end) {
+    if (!name_.empty() && end && *end > address_) end_symbol(*end);
     if (!column_.bytes().empty()) end_chunk();
   }
 
@@ -95,14 +102,16 @@ class Packer {
   }
 
   void end_chunk() {
-    chunks_.push_back({std::exchange(start_, address_), address_, compressor_.compress(column_.bytes())});
+    chunks_.push_back({start_, address_, compressor_.compress(column_.bytes())});
+    start_ = address_;
     column_ = {};
   }
 
   std::vector<Chunk>& chunks_;
   Compressor& compressor_;
   db::ColumnWriter column_;
-  uint64_t start_ = 0;
+  uint64_t start_ = 0;  // of the chunk
+  // The symbol whose end is not known yet.
   uint64_t address_ = 0;
   std::string name_;
 };
@@ -116,10 +125,11 @@ SymbolCopy::SymbolCopy(int kallsyms, bool modules) {
   const auto end_module = [&] {
     if (module_symbols.empty()) return;
     std::ranges::sort(module_symbols);
-    Packer packer(chunks_[module] = {}, compressor);
+    chunks_[module].clear();
+    Packer packer(chunks_[module], compressor);
     for (const auto& [address, name] : module_symbols) packer.add(address, name);
     // Where the last function ends is not known, and stubs without symbols can follow it.
-    packer.finish(0);
+    packer.finish(std::nullopt);
     module_symbols.clear();
   };
 

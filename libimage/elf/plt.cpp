@@ -27,8 +27,12 @@ uint64_t sign_extend(uint64_t value, unsigned bits) {
 // [endbr] [mov $index, %reg] [bnd] jmp *slot
 std::optional<Stub> decode_x86(const ElfFile& file, uint64_t start, std::string_view code) {
   size_t at = code.starts_with("\xf3\x0f\x1e") ? 4 : 0;
-  at += code.substr(at).starts_with("\x41\xbb") ? 6 : code[at] == '\xb9' ? 5 : 0;
-  at += code[at] == '\xf2' ? 1 : 0;
+  if (code.substr(at).starts_with("\x41\xbb")) {
+    at += 6;
+  } else if (code[at] == '\xb9') {
+    at += 5;
+  }
+  if (code[at] == '\xf2') ++at;
   const uint64_t operand = sign_extend(load<uint32_t>(&code[at + 2], kLittle), 32);
   const uint64_t size = at + 6;
   if (code.substr(at, 2) == "\xff\x25") {
@@ -97,11 +101,8 @@ std::optional<Stub> decode(const ElfFile& file, uint64_t start) {
 }
 
 std::optional<Stub> stub_at(const ElfFile& file, uint64_t address) {
-  const bool is_in_plt = std::ranges::any_of(file.sections(), [&](const Section& section) {
-    return address - section.sh_addr < section.sh_size && section.is_code() &&
-           (section.name.starts_with(".plt") || section.name == ".iplt");
-  });
-  for (uint64_t back = address % 4; is_in_plt && back < 20; back += 4) {
+  if (!is_in_plt(file, address)) return std::nullopt;
+  for (uint64_t back = address % 4; back < 20; back += 4) {
     if (const auto stub = decode(file, address - back); stub && back < stub->size) return stub;
   }
   return std::nullopt;
@@ -109,12 +110,11 @@ std::optional<Stub> stub_at(const ElfFile& file, uint64_t address) {
 
 // The function that the dynamic linker puts in a slot: by symbol, or by the resolver that chooses it.
 std::string target_name(const ElfFile& file, const Section& relocations, ByteCursor entry) {
-  const auto word = [&] { return file.is_64_bit() ? entry.u64() : entry.u32(); };
-  word();
-  const uint64_t symbol_index = word() >> (file.is_64_bit() ? 32 : 8);
-  const uint64_t addend = relocations.sh_type == SHT_RELA ? word() : 0;
+  entry.take(file.word_size());  // the slot
+  const uint64_t symbol_index = file.take_word(entry) >> (file.is_64_bit() ? 32 : 8);
+  const uint64_t addend = relocations.sh_type == SHT_RELA ? file.take_word(entry) : 0;
   if (symbol_index == 0) {
-    const Section* const table = file.section(file.section(".symtab") != nullptr ? ".symtab" : ".dynsym");
+    const Section* const table = fullest_symbol_table(file);
     const auto resolvers =
         table == nullptr ? std::vector<NamedRange>() : find_functions(file, *table, {&addend, 1});
     return resolvers.empty() ? "" : resolvers.front().name;
@@ -138,7 +138,7 @@ std::vector<NamedRange> find_plt_stubs(const ElfFile& file, std::span<const uint
   for (const char* const name : {".rela.plt", ".rel.plt", ".rela.dyn", ".rel.dyn"}) {
     const Section* const section = file.section(name);
     if (section == nullptr || section->sh_size > 256 << 20) continue;
-    const size_t entry_size = size_t{file.is_64_bit() ? 8U : 4U} * (section->sh_type == SHT_RELA ? 3 : 2);
+    const size_t entry_size = file.word_size() * (section->sh_type == SHT_RELA ? 3 : 2);
     const size_t step = entry_size * 2048;
     for (uint64_t at = 0; at < section->sh_size && !by_slot.empty(); at += step) {
       const std::string bytes =
@@ -156,6 +156,13 @@ std::vector<NamedRange> find_plt_stubs(const ElfFile& file, std::span<const uint
   }
   std::ranges::sort(stubs, {}, &NamedRange::start);
   return stubs;
+}
+
+bool is_in_plt(const ElfFile& file, uint64_t address) {
+  return std::ranges::any_of(file.sections(), [&](const Section& section) {
+    return address - section.sh_addr < section.sh_size && section.is_code() &&
+           (section.name.starts_with(".plt") || section.name == ".iplt");
+  });
 }
 
 bool is_before_plt_jump(const ElfFile& file, uint64_t address) { return stub_at(file, address).has_value(); }

@@ -40,16 +40,17 @@ void stream_symbols(const ElfFile& file, const Section& table, const auto& visit
 void visit_symbols(const ElfFile& file, const Section& table, const auto& visit) {
   if (table.sh_size > kLargestTable) return;
   const auto stream = [&]<typename Symbol>(Symbol) {
-    file.byte_order() == std::endian::big ? stream_symbols<Symbol, std::endian::big>(file, table, visit)
-                                          : stream_symbols<Symbol, std::endian::little>(file, table, visit);
+    if (file.byte_order() == std::endian::big) {
+      stream_symbols<Symbol, std::endian::big>(file, table, visit);
+    } else {
+      stream_symbols<Symbol, std::endian::little>(file, table, visit);
+    }
   };
-  file.is_64_bit() ? stream(Elf64_Sym()) : stream(Elf32_Sym());
-}
-
-bool is_in_code(const ElfFile& file, const GElf_Sym& symbol) {
-  const int type = GELF_ST_TYPE(symbol.st_info);
-  return (type == STT_FUNC || type == STT_GNU_IFUNC || type == STT_NOTYPE) &&
-         symbol.st_shndx < file.sections().size() && file.sections()[symbol.st_shndx].is_code();
+  if (file.is_64_bit()) {
+    stream(Elf64_Sym());
+  } else {
+    stream(Elf32_Sym());
+  }
 }
 
 bool holds_any(std::span<const uint64_t> addresses, const GElf_Sym& symbol) {
@@ -85,29 +86,72 @@ class AddressFilter {
   std::vector<uint32_t> before_;  // the number of addresses before each grain
 };
 
+struct Candidate {
+  std::string name;
+  GElf_Sym symbol;
+
+  [[nodiscard]] bool is_local() const { return GELF_ST_BIND(symbol.st_info) == STB_LOCAL; }
+  [[nodiscard]] bool is_mangled() const {
+    return name.starts_with("_Z") || name.starts_with("_R") || name.starts_with("_D");
+  }
+  // ARM's marks for code and data, and the assembler's own labels.
+  [[nodiscard]] bool is_mere_mark() const {
+    return name.empty() || name.starts_with(".L") ||
+           (name.starts_with('$') && GELF_ST_TYPE(symbol.st_info) == STT_NOTYPE);
+  }
+  // The C library gives a function several names on purpose: `__libc_read`, a weak `read`, and old `cfree`.
+  [[nodiscard]] bool is_library_alias() const {
+    return !is_mangled() &&
+           (name.starts_with('_') || GELF_ST_BIND(symbol.st_info) == STB_WEAK || name == "cfree");
+  }
+};
+
+// Such as `f.localalias` and `fopen64`, or C++'s complete and base constructors, which have C1 and C2.
+bool is_variant(std::string_view a, std::string_view b) {
+  if (a.size() > b.size()) std::swap(a, b);
+  const auto common = static_cast<size_t>(std::ranges::mismatch(a, b).in1 - a.begin());
+  if (common == a.size()) return a == b || b[common] == '.' || b.substr(common) == "64";
+  return a.starts_with("_Z") && common > 0 && (a[common - 1] == 'C' || a[common - 1] == 'D') &&
+         a.substr(common + 1) == b.substr(common + 1);
+}
+
+// The names of other functions than `chosen`, which the compiler or linker found to have the same code.
+std::vector<std::string> folded_names(const Candidate& chosen, std::span<const Candidate> candidates) {
+  std::vector<std::string> names;
+  if (chosen.is_library_alias()) return names;
+  for (const Candidate& other : candidates) {
+    const auto is_spelling_of = [&](const std::string& name) { return is_variant(name, other.name); };
+    if (GELF_ST_TYPE(other.symbol.st_info) != STT_FUNC || other.is_library_alias()) continue;
+    if (is_spelling_of(chosen.name) || std::ranges::any_of(names, is_spelling_of)) continue;
+    names.push_back(other.name);
+    if (names.size() == kMostOtherNames) break;
+  }
+  return names;
+}
+
 // Of several names for one range: global before local, then the plainer, then strong before weak.
 std::vector<NamedRange> choose_names(const ElfFile& file, const Section& table,
                                      std::vector<GElf_Sym>& symbols) {
+  constexpr size_t kMostCandidates = 64;
   std::ranges::sort(symbols, {}, [](const GElf_Sym& s) {
     const int binding = GELF_ST_BIND(s.st_info);
     return std::tuple(s.st_value, ~s.st_size, binding == STB_LOCAL, binding == STB_WEAK, s.st_name);
   });
+  const auto is_better = [](const Candidate& a, const Candidate& b) {
+    return a.is_local() == b.is_local() ? is_plainer_name(a.name, b.name) : b.is_local();
+  };
   std::vector<NamedRange> functions;
-  bool has_global = false;
-  for (const GElf_Sym& symbol : symbols) {
-    const bool is_alias = !functions.empty() && functions.back().start == symbol.st_value &&
-                          functions.back().size == symbol.st_size;
-    const bool is_global = GELF_ST_BIND(symbol.st_info) != STB_LOCAL;
-    if (is_alias && has_global && !is_global) continue;
-    std::string name = symbol_name(file, table, symbol);
-    const bool is_marker = name.starts_with('$') && GELF_ST_TYPE(symbol.st_info) == STT_NOTYPE;
-    if (name.empty() || is_marker || name.starts_with(".L")) continue;
-    if (!is_alias) {
-      functions.push_back({symbol.st_value, symbol.st_size, std::move(name)});
-      has_global = is_global;
-    } else if (is_plainer_name(name, functions.back().name)) {
-      functions.back().name = std::move(name);
+  std::vector<Candidate> candidates;
+  for (auto next = symbols.begin(); next != symbols.end();) {
+    const GElf_Sym& first = *next;
+    candidates.clear();
+    for (; next != symbols.end() && next->st_value == first.st_value && next->st_size == first.st_size; ++next) {
+      if (candidates.size() < kMostCandidates) candidates.push_back({symbol_name(file, table, *next), *next});
     }
+    std::erase_if(candidates, std::mem_fn(&Candidate::is_mere_mark));
+    if (candidates.empty()) continue;
+    const Candidate& chosen = *std::ranges::min_element(candidates, is_better);
+    functions.push_back({first.st_value, first.st_size, chosen.name, folded_names(chosen, candidates)});
   }
   return functions;
 }
@@ -130,8 +174,11 @@ std::vector<NamedRange> find_unsized(const ElfFile& file, const Section& table,
     auto before = next.st_size == 0
                       ? std::ranges::lower_bound(unsized, next.st_value, {}, &GElf_Sym::st_value)
                       : std::ranges::upper_bound(unsized, next.st_value, {}, &GElf_Sym::st_value);
-    while (before != unsized.begin() && next.st_value - (--before)->st_value < kLongestUnsized) {
-      before->st_size = std::min(before->st_size, next.st_value - before->st_value);
+    while (before != unsized.begin()) {
+      --before;
+      const uint64_t distance = next.st_value - before->st_value;
+      if (distance >= kLongestUnsized) break;
+      before->st_size = std::min(before->st_size, distance);
     }
   });
   std::erase_if(unsized, is_useless);
@@ -143,6 +190,17 @@ std::vector<NamedRange> find_unsized(const ElfFile& file, const Section& table,
 void for_each_symbol(const ElfFile& file, const Section& table,
                      const std::function<void(const GElf_Sym&)>& visit) {
   visit_symbols(file, table, visit);
+}
+
+const Section* fullest_symbol_table(const ElfFile& file) {
+  const Section* const full = file.section(".symtab");
+  return full != nullptr ? full : file.section(".dynsym");
+}
+
+bool is_in_code(const ElfFile& file, const GElf_Sym& symbol) {
+  const int type = GELF_ST_TYPE(symbol.st_info);
+  return (type == STT_FUNC || type == STT_GNU_IFUNC || type == STT_NOTYPE) &&
+         file.is_code(symbol.st_shndx, symbol.st_value);
 }
 
 std::string symbol_name(const ElfFile& file, const Section& table, const GElf_Sym& symbol) {
@@ -199,7 +257,8 @@ const NamedRange* find_range(std::span<const NamedRange> ranges, uint64_t positi
   constexpr int kMostNested = 4;
   auto before = std::ranges::upper_bound(ranges, position, {}, &NamedRange::start);
   for (int i = 0; i < kMostNested && before != ranges.begin(); ++i) {
-    if ((--before)->covers(position)) return &*before;
+    --before;
+    if (before->covers(position)) return &*before;
   }
   return nullptr;
 }

@@ -12,7 +12,9 @@ namespace opaline {
 struct NamedRange {
   uint64_t start = 0;
   uint64_t size = 0;
-  std::string name;
+  std::string name;                        // empty if only the bounds are known
+  std::vector<std::string> other_names{};  // of functions that were folded into this one
+  std::string code{};                      // as in `db::Symbol`
 
   [[nodiscard]] bool covers(uint64_t position) const { return position - start < size; }
   bool operator==(const NamedRange&) const = default;
@@ -21,6 +23,12 @@ struct NamedRange {
 // Streams a symbol table through a small buffer. Values are link-time addresses, without the Thumb bit.
 void for_each_symbol(const ElfFile& file, const Section& table,
                      const std::function<void(const GElf_Sym&)>& visit);
+
+// `.symtab` or, lacking that, `.dynsym`; or null.
+const Section* fullest_symbol_table(const ElfFile& file);
+
+// Whether a symbol is a function, or a label in one.
+bool is_in_code(const ElfFile& file, const GElf_Sym& symbol);
 
 // The name of a symbol of `table`, without its version.
 std::string symbol_name(const ElfFile& file, const Section& table, const GElf_Sym& symbol);
@@ -35,6 +43,9 @@ std::optional<uint64_t> find_symbol(const ElfFile& file, std::string_view name);
 
 // Whether `a` is the better of two names for the same code.
 bool is_plainer_name(std::string_view a, std::string_view b);
+
+// Of several for one range. A list of this length may lack some.
+inline constexpr size_t kMostOtherNames = 4;
 
 // The innermost of `ranges`, which are sorted by start, that covers `position`; or null.
 const NamedRange* find_range(std::span<const NamedRange> ranges, uint64_t position);

@@ -19,8 +19,7 @@ std::string annotated_line(const Report& report, const Amounts* amounts, std::st
   std::string text = amounts == nullptr ? std::string(14 * classes, ' ') : format_counts(report, *amounts);
   text.append(2 * classes - 1, ' ') += ':';
   if (line.ends_with('\r')) line.remove_suffix(1);
-  for (size_t tab = 0; (tab = line.find('\t')) != std::string_view::npos; line.remove_prefix(tab + 1))
-    text.append(printable(line.substr(0, tab))) += '\t';
+  while (line.find('\t') != std::string_view::npos) text.append(printable(take_field(line, '\t'))) += '\t';
   return text + printable(line);
 }
 

@@ -1,12 +1,15 @@
 #include "libpp/annotate/assembly_annotation.h"
 
 #include <atomic>
+#include <boost/algorithm/string/replace.hpp>
 #include <future>
 #include <map>
 #include <thread>
 
 #include "libpp/annotate/annotation.h"
+#include "libpp/annotate/kept_code.h"
 #include "libpp/annotate/objdump.h"
+#include "libpp/annotate/source_annotation.h"
 #include "libpp/views/symbol_list.h"
 #include "libutil/error.h"
 
@@ -14,10 +17,12 @@ namespace opaline {
 namespace {
 
 struct ListedFunction {
-  const ElfFile* file = nullptr;
+  ElfFile::Pointer file{};
+  std::string path{};  // to show for the file
   const Section* section = nullptr;
   uint64_t start = 0;
   uint64_t end = 0;
+  bool is_unmarked_thumb = false;
   std::string title{};
   std::map<uint64_t, const Amounts*> samples{};  // by address
   std::string text{};
@@ -33,24 +38,52 @@ uint64_t origin_of(const ListedFunction& function) {
                                                                                  : 0;
 }
 
-ListedFunction describe(Report& report, const SymbolRow& row) {
+// Without symbols, objdump takes all of ARM's code for the 32-bit instructions. Most of those start with the
+// condition "always", and few of Thumb's look as if they did.
+bool needs_to_be_told_thumb(const ListedFunction& function) {
+  constexpr size_t kEnough = 1024;
+  constexpr uint32_t kAlways = 0xe;
+  const ElfFile& file = *function.file;
+  if (file.header().e_machine != EM_ARM || file.section(".symtab") != nullptr || function.section == nullptr)
+    return false;
+  const std::string code = file.read(function.section->sh_offset + function.start - function.section->sh_addr,
+                                     std::min<uint64_t>(function.end - function.start, kEnough));
+  size_t unconditional = 0;
+  for (ByteCursor words(code, std::endian::little); !words.rest().empty();) {
+    if (words.u32() >> 28 == kAlways) ++unconditional;
+  }
+  return function.start % 4 != 0 || unconditional * 5 < code.size() / 4 * 2;
+}
+
+// Nullopt if neither a file nor the session has the function's code.
+std::optional<ListedFunction> describe(Report& report, const SymbolRow& row) {
   const Function& function = report.functions()[row.key.function];
+  if (function.size == 0) return std::nullopt;
   const ImageFiles& files = report.binaries.search(function.image).files;
-  // The file with the symbols also says which code is ARM and which is Thumb.
-  const bool has_twin = files.debug->has_code();
-  const auto address = [&](uint64_t offset) {
-    return address_of(files.segments, offset).value_or(offset) + (has_twin ? files.debug_bias : 0);
-  };
-  ListedFunction listed{.file = has_twin ? files.debug.get() : files.binary.get(),
-                        .start = address(function.start)};
+  ListedFunction listed{.start = report.functions().address(row.key.function)};
+  if (files.binary) {
+    const auto address = address_of(files.segments, function.start);
+    if (!address) return std::nullopt;
+    // The file with the symbols also says which code is ARM and which is Thumb.
+    const bool has_twin = files.debug->has_code();
+    listed.file = has_twin ? files.debug : files.binary;
+    listed.start = *address + (has_twin ? files.debug_bias : 0);
+    listed.path = printable(real_path(listed.file->path()));
+  } else if (const NamedRange* const stored = find_range(report.profile.symbols[function.image], function.start)) {
+    if (!stored->code.empty()) listed.file = file_of_kept_code(stored->code, listed.start);
+    listed.path = printable(report.profile.images[function.image].path);
+  }
+  if (!listed.file) return std::nullopt;
   listed.end = listed.start + function.size;
   for (const Section& section : listed.file->sections()) {
     if (section.is_code() && listed.start - section.sh_addr < section.sh_size) listed.section = &section;
   }
+  listed.is_unmarked_thumb = needs_to_be_told_thumb(listed);
   listed.title =
       sformat("{:0{}x} <{}>:{}\n", listed.start - origin_of(listed), listed.file->is_64_bit() ? 16 : 8,
               printable(function.symbol), function_totals(report, std::array{&row}));
-  for (const auto& [offset, amounts] : row.by_offset) listed.samples[address(offset)] = &amounts;
+  for (const auto& [offset, amounts] : row.by_offset)
+    listed.samples[offset - function.start + listed.start] = &amounts;
   return listed;
 }
 
@@ -67,13 +100,13 @@ std::vector<Batch> make_batches(std::vector<ListedFunction>& functions) {
   constexpr uint64_t kLongestBatch = 16;  // in runs, so that all CPUs get a share
   Batch sorted;
   for (ListedFunction& function : functions) sorted.push_back(&function);
-  std::ranges::sort(sorted, {}, [](const ListedFunction* one) { return std::pair(one->file, one->start); });
+  std::ranges::sort(sorted, {}, [](const ListedFunction* one) { return std::pair(one->file.get(), one->start); });
   std::vector<Batch> batches;
   for (ListedFunction* const function : sorted) {
     const uint64_t run = cost_of_a_run(*function);
     const ListedFunction* const last = batches.empty() ? nullptr : batches.back().back();
     if (last == nullptr || last->file != function->file || last->section != function->section ||
-        function->start - last->end > run ||
+        last->is_unmarked_thumb != function->is_unmarked_thumb || function->start - last->end > run ||
         function->end - batches.back().front()->start > kLongestBatch * run) {
       batches.emplace_back();
     }
@@ -92,6 +125,7 @@ class Listing {
     const ListedFunction& first = *batch_.front();
     if (first.file->header().e_type == ET_REL && first.section != nullptr)
       arguments.push_back("--section=" + first.section->name);
+    if (first.is_unmarked_thumb) arguments.emplace_back("--disassembler-options=force-thumb");
     arguments.push_back(sformat("--start-address=0x{:x}", first.start - origin_));
     arguments.push_back(sformat("--stop-address=0x{:x}", batch_.back()->end - origin_));
     disassemble(*first.file, arguments, [this](std::string_view line) { take_line(line); });
@@ -114,8 +148,13 @@ class Listing {
       // objdump's own label would be a neighbour's name where the file is stripped.
       const bool is_label =
           line.ends_with(">:") && parse_number<uint64_t>(line.substr(0, line.find(' ')), 16);
-      if (is_label && !heading_) heading_ = remarks_;
-      is_label ? remarks_.clear() : void(remarks_.append(annotated_line(report_, nullptr, line)) += '\n');
+      if (!is_label) {
+        remarks_.append(annotated_line(report_, nullptr, line)) += '\n';
+        return;
+      }
+      const ListedFunction& first = *batch_.front();
+      if (!heading_) heading_ = boost::replace_first_copy(remarks_, real_path(first.file->path()), first.path);
+      remarks_.clear();
       return;
     }
     write_held(*place);
@@ -159,7 +198,7 @@ void list_batches(const Report& report, const std::vector<Batch>& batches,
   constexpr unsigned kMostAtOnce = 8;  // each objdump holds a whole section in memory
   std::atomic<size_t> next = 0;
   const auto work = [&] {
-    for (size_t i = 0; (i = next++) < batches.size();) {
+    for (size_t i = next++; i < batches.size(); i = next++) {
       Listing(report, batches[i]).run(arguments);
       // Data between functions can put objdump out of step.
       for (ListedFunction* const function : batches[i]) {
@@ -181,11 +220,10 @@ void annotate_assembly(Report& report, const std::vector<std::string>& objdump_a
   std::vector<ListedFunction> functions;
   std::map<uint32_t, uint64_t> left_out;
   for (const SymbolRow& row : rows) {
-    const Function& function = report.functions()[row.key.function];
-    if (function.size != 0 && report.binaries.search(function.image).files.binary) {
-      functions.push_back(describe(report, row));
+    if (auto listed = describe(report, row)) {
+      functions.push_back(std::move(*listed));
     } else {
-      left_out[function.image] += row.amounts.sum().samples;
+      left_out[report.functions()[row.key.function].image] += row.amounts.sum().samples;
     }
   }
   for (const auto& [image, samples] : left_out) {
@@ -198,6 +236,7 @@ void annotate_assembly(Report& report, const std::vector<std::string>& objdump_a
   if (functions.empty())
     throw Error("cannot annotate assembly", "there is no binary for any selected function",
                 "give it with --root or --image-path");
+  if (report.options.naming.lines) warn_of_edited_sources(report, notify);
   list_batches(report, make_batches(functions), objdump_arguments);
   for (const ListedFunction& function : functions) out.write(function.text);
 }

@@ -4,7 +4,7 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
-#include <array>
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 
@@ -63,8 +63,10 @@ bool try_program(std::vector<std::string> words, const std::function<void(std::s
     }
     held.emplace_back(line);
     has_started |= line.ends_with(">:");
-    for (const std::string& text : has_started ? std::exchange(held, {}) : std::vector<std::string>())
-      visit(text);
+    if (has_started) {
+      std::ranges::for_each(held, std::cref(visit));
+      held.clear();
+    }
     return true;
   });
   waitpid(child, nullptr, 0);

@@ -4,7 +4,9 @@
 #include <filesystem>
 #include <map>
 
+#include "libimage/debug/root.h"
 #include "libpp/annotate/annotation.h"
+#include "libpp/annotate/edited_source.h"
 #include "libpp/views/symbol_list.h"
 #include "libutil/error.h"
 #include "libutil/staging.h"
@@ -19,6 +21,7 @@ struct SourceFile {
   Amounts total;
   std::map<uint32_t, Amounts> lines;
   std::map<uint32_t, std::string> comments;  // for the first lines of functions
+  std::map<uint32_t, uint64_t> compiled_at{};  // by image, the offset of some code from this file
 };
 
 std::vector<SourceFile> count_lines(Report& report, const Notify& notify) {
@@ -38,6 +41,7 @@ std::vector<SourceFile> count_lines(Report& report, const Notify& notify) {
       SourceFile& file = file_at(source);
       file.total.add(amounts);
       file.lines[source.line].add(amounts);
+      file.compiled_at.try_emplace(functions[row.key.function].image, offset);
     }
     const SourceLine first = functions.line(row.key.function);
     if (!first.file.empty()) by_first_line[{first.file, first.line}].push_back(&row);
@@ -72,7 +76,8 @@ std::vector<std::string> places_for(const Report& report, const SourceOptions& o
   if (base != options.base_directories.end()) {
     rest.remove_prefix(base->size());
   } else {
-    if (!report.options.binaries.root.empty()) places.push_back(report.options.binaries.root + recorded);
+    const std::string& root = report.options.binaries.root;
+    if (const auto inside = root.empty() ? std::nullopt : resolve_in_root(root, recorded)) places.push_back(*inside);
     places.push_back(recorded);
   }
   for (; !rest.empty(); take_field(rest, '/')) {
@@ -101,7 +106,19 @@ void write_lines(const Report& report, const SourceFile& file, std::string_view 
   }
 }
 
+void warn_if_edited(Report& report, const SourceFile& file, const std::string& found, const Notify& notify) {
+  for (const auto& [image, offset] : file.compiled_at) {
+    if (const auto warning = explain_edit(report, {image, offset}, found)) return notify(*warning);
+  }
+}
+
 }  // namespace
+
+void warn_of_edited_sources(Report& report, const Notify& notify) {
+  for (const SourceFile& file : count_lines(report, [](const std::string&) {})) {
+    if (open_regular_file(file.path)) warn_if_edited(report, file, file.path, notify);
+  }
+}
 
 SourceText read_source(const Report& report, const SourceOptions& options, const std::string& recorded_path) {
   for (const std::string& place : places_for(report, options, recorded_path)) {
@@ -125,8 +142,11 @@ void annotate_source(Report& report, const SourceOptions& options, const std::st
   if (!directory) out.write(preamble);
   for (const SourceFile& file : files) {
     const auto [found, text] = read_source(report, options, file.path);
-    if (found.empty())
+    if (found.empty()) {
       notify(sformat("the source {} was not found; give its directory with --search-dirs", file.path));
+    } else {
+      warn_if_edited(report, file, found, notify);
+    }
     const std::string total = comment_block({sformat("Total samples for file : \"{}\"", file.path), "",
                                              format_counts(report, file.total)}) +
                               "\n\n";

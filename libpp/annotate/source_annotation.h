@@ -22,6 +22,9 @@ struct SourceText {
 };
 SourceText read_source(const Report& report, const SourceOptions& options, const std::string& recorded_path);
 
+// For sources at their recorded paths. `annotate_source` warns by itself.
+void warn_of_edited_sources(Report& report, const Notify& notify);
+
 // `preamble` is the comment that opens the output. Throws Error if no sample has a line.
 void annotate_source(Report& report, const SourceOptions& options, const std::string& preamble, Output& out,
                      const Notify& notify);

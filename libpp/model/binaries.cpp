@@ -1,5 +1,6 @@
 #include "libpp/model/binaries.h"
 
+#include "libimage/elf/module_layout.h"
 #include "libpp/model/debuginfod.h"
 #include "libutil/text.h"
 
@@ -39,7 +40,11 @@ Binaries::Binaries(const Profile& profile, const BinaryOptions& options, const N
 const SearchResult& Binaries::search(uint32_t image) {
   if (!entries_[image]) {
     entries_[image] = std::make_unique<Entry>();
-    if (can_have_file(image)) entries_[image]->result = finder_.find(profile_.images[image]);
+    SearchResult& result = entries_[image]->result;
+    if (can_have_file(image)) result = finder_.find(profile_.images[image]);
+    ImageFiles& files = result.files;
+    if (profile_.images[image].kind == db::ImageKind::kModule && files.debug && files.segments.empty())
+      files.segments = module_segments(*files.debug, infer_code_start(*files.debug, profile_.symbols[image]));
   }
   return entries_[image]->result;
 }
@@ -56,6 +61,8 @@ std::string Binaries::explain_lack(uint32_t image, std::string_view wanted) {
   if (identity.empty())
     return "the file was gone, replaced or unreadable before the collector could identify it";
   const SearchResult& result = search(image);
+  if (profile_.images[image].kind == db::ImageKind::kModule && result.files.debug && result.files.segments.empty())
+    return "the session does not say where the module's code starts; record again as root";
   const auto mtime = mtime_of_identity(identity);
   if (mtime && profile_.images[image].path == db::kKernelImage) {
     return "OProfile kept no kernel names; copy that boot's /proc/kallsyms under --root, or give --vmlinux";

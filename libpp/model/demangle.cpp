@@ -3,9 +3,15 @@
 #define HAVE_DECL_BASENAME 1
 #include <libiberty/demangle.h>
 
+#include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
 #include <csetjmp>
+#include <cstdlib>
+#include <memory>
+#include <optional>
 #include <string_view>
+
+#include "libutil/text.h"
 
 namespace opaline {
 namespace {
@@ -23,7 +29,8 @@ struct Result {
 bool run_demangler(const char* name, int options, Result& result) {
   const demangle_callbackref append = [](const char* piece, size_t size, void* context) {
     auto& target = *static_cast<Result*>(context);
-    if (target.text.append(piece, size).size() > kLongestResult) std::longjmp(target.give_up, 1);
+    target.text.append(piece, size);
+    if (target.text.size() > kLongestResult) std::longjmp(target.give_up, 1);
   };
   if (setjmp(result.give_up) != 0) return false;
   if (rust_demangle_callback(name, options, append, &result) != 0) return true;
@@ -36,8 +43,10 @@ void drop_default_argument(std::string& name, std::string_view start) {
   for (size_t at = name.rfind(start); at != std::string::npos;
        at = at == 0 ? std::string::npos : name.rfind(start, at - 1)) {
     size_t end = at + start.size();
-    for (int depth = 1; depth > 0 && end < name.size(); ++end)
-      depth += name[end] == '<' ? 1 : name[end] == '>' ? -1 : 0;
+    for (int depth = 1; depth > 0 && end < name.size(); ++end) {
+      if (name[end] == '<') ++depth;
+      if (name[end] == '>') --depth;
+    }
     if (name.compare(end, 2, " >") == 0)
       name.replace(at, end + 1 - at, at > 0 && name[at - 1] == '>' ? " " : "");
   }
@@ -57,19 +66,93 @@ void shorten(std::string& name) {
   boost::replace_all(name, "(anonymous namespace)::", "");
 }
 
+std::optional<std::string> demangle_cpp_or_rust(const std::string& name, NameStyle style) {
+  Result result{};
+  if (!run_demangler(name.c_str(), DMGL_ANSI | (style == NameStyle::kFull ? DMGL_PARAMS : 0), result))
+    return std::nullopt;
+  return std::move(result.text);
+}
+
+std::optional<std::string> demangle_d(const std::string& name, NameStyle style) {
+  // Each Q can repeat an earlier part, and this demangler cannot be stopped when the result explodes.
+  constexpr ptrdiff_t kMostRepeats = 40;
+  if (std::ranges::count(name, 'Q') > kMostRepeats) return std::nullopt;
+  const std::unique_ptr<char, void (*)(void*)> result(dlang_demangle(name.c_str(), DMGL_PARAMS), std::free);
+  if (!result) return std::nullopt;
+  const std::string_view text = result.get();
+  const size_t last = text.rfind(')');
+  if (style == NameStyle::kFull || last == std::string_view::npos) return std::string(text);
+  // The parameters are the last brackets, unless the name goes on after them.
+  if (text.find('.', last) != std::string_view::npos) return std::string(text);
+  int depth = 0;
+  for (size_t at = last; at > 0; --at) {
+    if (text[at] == ')') ++depth;
+    if (text[at] == '(') --depth;
+    if (depth == 0) return std::string(text.substr(0, at));
+  }
+  return std::string(text);
+}
+
+// "caml", modules, and the function. They are joined by "__" or, since OCaml 5.1, the last by a dot.
+bool is_ocaml(std::string_view name) {
+  return name.size() > 4 && name.starts_with("caml") && name[4] >= 'A' && name[4] <= 'Z' &&
+         (name.find("__") != std::string_view::npos || name.find('.') != std::string_view::npos);
+}
+
+// "camlShop__$2b$2a_81" is "Shop.+*".
+std::string demangle_ocaml(std::string_view name) {
+  std::string text;
+  std::string_view rest = split_instance(name).stem.substr(4);
+  while (!rest.empty()) {
+    const auto escaped =
+        rest.size() >= 3 && rest[0] == '$' ? parse_number<uint8_t>(rest.substr(1, 2), 16) : std::nullopt;
+    if (escaped) {
+      text += static_cast<char>(*escaped);
+      rest.remove_prefix(3);
+    } else if (rest.starts_with("__")) {
+      text += '.';
+      rest.remove_prefix(2);
+    } else {
+      text += rest.front();
+      rest.remove_prefix(1);
+    }
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string demangle(const std::string& name, Demangling mode, NameStyle style) {
-  if (mode == Demangling::kNone || !(name.starts_with("_Z") || name.starts_with("_R")) ||
-      name.size() > kLongestMangled)
-    return name;
+  if (mode == Demangling::kNone || name.size() > kLongestMangled) return name;
   const size_t suffix = std::min(name.find('@'), name.size());
-  Result result{};
-  if (!run_demangler(name.substr(0, suffix).c_str(),
-                     DMGL_ANSI | (style == NameStyle::kFull ? DMGL_PARAMS : 0), result))
-    return name;
-  if (mode == Demangling::kSmart) shorten(result.text);
-  return std::move(result.text.append(name, suffix));
+  std::optional<std::string> text;
+  if (name.starts_with("_Z") || name.starts_with("_R")) {
+    text = demangle_cpp_or_rust(name.substr(0, suffix), style);
+    if (text && mode == Demangling::kSmart) shorten(*text);
+  } else if (name.starts_with("_D")) {
+    text = demangle_d(name.substr(0, suffix), style);
+  } else if (is_ocaml(name)) {
+    text = demangle_ocaml(name.substr(0, suffix));
+  }
+  if (!text) return name;
+  text->append(name, suffix);
+  return std::move(*text);
+}
+
+Instance split_instance(std::string_view symbol) {
+  // Rust's older mangling ends in "17h", 16 digits and "E".
+  constexpr size_t kHashPart = 20;
+  constexpr size_t kDigitsShown = 6;
+  const std::string_view name = symbol.substr(0, symbol.find(".llvm."));
+  if (name.starts_with("_ZN") && name.ends_with('E') && name.size() > kHashPart) {
+    const size_t hash = name.size() - kHashPart;
+    if (name.substr(hash).starts_with("17h")) return {name.substr(0, hash), name.substr(hash + 3, kDigitsShown)};
+  }
+  // OCaml numbers every function.
+  const size_t last = name.rfind('_');
+  if (is_ocaml(name) && last != std::string_view::npos && parse_number<uint64_t>(name.substr(last + 1)))
+    return {name.substr(0, last), name.substr(last + 1)};
+  return {symbol, {}};
 }
 
 }  // namespace opaline

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace opaline {
 
@@ -13,7 +14,14 @@ enum class Demangling : uint8_t {
 
 enum class NameStyle : uint8_t { kFull, kWithoutParameters };
 
-// C++ and Rust. Any other name, and one that would grow absurdly long, comes back as it is.
+// C++, Rust, D and OCaml. Any other name, and one that would grow absurdly long, comes back as it is.
 std::string demangle(const std::string& name, Demangling mode, NameStyle style = NameStyle::kFull);
+
+// Instances of a Rust generic, and OCaml's functions of one name, differ only in a part that is not demangled.
+struct Instance {
+  std::string_view stem;  // what they share
+  std::string_view mark;  // enough of that part to tell them apart; empty for any other symbol
+};
+Instance split_instance(std::string_view symbol);
 
 }  // namespace opaline

@@ -1,11 +1,49 @@
 #include "libpp/model/functions.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "libdb/generated_code.h"
 #include "libutil/text.h"
 
 namespace opaline {
+
+// What is known of one image's functions. A name is better than mere bounds, and then the session's word is
+// better than a file's.
+class Functions::Ranges {
+ public:
+  explicit Ranges(std::span<const NamedRange> stored) : stored_names_(stored) {
+    std::ranges::copy_if(stored, std::back_inserter(stored_bounds_), is_nameless);
+    if (stored_bounds_.empty()) return;
+    std::ranges::remove_copy_if(stored, std::back_inserter(copied_names_), is_nameless);
+    stored_names_ = copied_names_;
+  }
+  Ranges(Ranges&&) = default;
+  Ranges& operator=(Ranges&&) = default;
+  ~Ranges() = default;
+
+  void add(std::vector<NamedRange> found) {
+    for (NamedRange& range : found) (is_nameless(range) ? found_bounds_ : found_names_).push_back(std::move(range));
+  }
+  [[nodiscard]] bool has_bounds() const { return !stored_bounds_.empty(); }
+  // Null if no function is known there.
+  [[nodiscard]] const NamedRange* at(uint64_t offset) const {
+    for (const std::span<const NamedRange> list :
+         {stored_names_, std::span(found_names_), std::span(stored_bounds_), std::span(found_bounds_)}) {
+      if (const NamedRange* const range = find_range(list, offset)) return range;
+    }
+    return nullptr;
+  }
+
+ private:
+  static bool is_nameless(const NamedRange& range) { return range.name.empty(); }
+
+  std::span<const NamedRange> stored_names_;
+  std::vector<NamedRange> copied_names_;  // only where the session mixes names and bounds
+  std::vector<NamedRange> stored_bounds_;
+  std::vector<NamedRange> found_names_;
+  std::vector<NamedRange> found_bounds_;
+};
 
 Functions::Functions(const Profile& profile, Binaries& binaries, const NamingOptions& options,
                      const Notify& notify)
@@ -17,7 +55,10 @@ Functions::Functions(const Profile& profile, Binaries& binaries, const NamingOpt
     if (!uses[image].empty()) name_frames(image, uses[image]);
   }
   names_.resize(functions_.size());
+  find_look_alikes();
+  for (const Row& row : profile.rows) total_samples_ += row.amount.samples;
   explain_gaps(notify);
+  explain_folding(notify);
 }
 
 std::vector<std::vector<Functions::Use>> Functions::frames_in_use() const {
@@ -30,51 +71,100 @@ std::vector<std::vector<Functions::Use>> Functions::frames_in_use() const {
   return uses;
 }
 
-std::vector<NamedRange> Functions::names_from_files(uint32_t image, const std::vector<Use>& uses) {
+Functions::Ranges Functions::find_ranges(uint32_t image, const std::vector<Use>& uses) {
   const std::vector<NamedRange>& stored = profile_.symbols[image];
-  if (!binaries_.can_have_file(image)) return {};
-  const auto is_nameless = [&](const Use& use) { return find_range(stored, use.offset) == nullptr; };
-  if (std::ranges::none_of(uses, is_nameless)) return {};
+  Ranges ranges(stored);
+  if (!binaries_.can_have_file(image)) return ranges;
+  std::vector<uint64_t> nameless;
+  for (const Use& use : uses) {
+    const NamedRange* const range = ranges.at(use.offset);
+    if (range == nullptr || range->name.empty()) nameless.push_back(use.offset);
+  }
+  if (nameless.empty()) return ranges;
   // A stripped file has nothing that the collector has not taken from it already.
   const ImageFiles& files = binaries_.search(image).files;
-  if (!stored.empty() && !files.has_symbol_table()) return {};
-  std::vector<uint64_t> offsets;
-  for (const Use& use : uses) {
-    if (is_nameless(use)) offsets.push_back(use.offset);
+  if (!ranges.has_bounds() || files.has_symbol_table()) ranges.add(files.functions_at(nameless));
+  return ranges;
+}
+
+uint32_t Functions::add_function(uint32_t image, const NamedRange* range) {
+  const db::Image& description = profile_.images[image];
+  if (range == nullptr) return functions_.intern({image});
+  // Generated code is named address by address.
+  if (description.kind == db::ImageKind::kAnonymous || description.kind == db::ImageKind::kNamesOnly)
+    return functions_.intern({image, 0, 0, range->name});
+  Function function{image, range->start, range->size, range->name};
+  if (range->name.empty()) {
+    function.symbol = sformat("{}+{:#x}", base_name(description.path), address(image, range->start));
+    function.is_named_by_address = true;
   }
-  return files.functions_at(offsets);
+  const uint32_t id = functions_.intern(function);
+  if (!range->other_names.empty()) other_names_[id] = range->other_names;
+  return id;
 }
 
 void Functions::name_frames(uint32_t image, const std::vector<Use>& uses) {
-  const std::vector<NamedRange> found = names_from_files(image, uses);
+  const Ranges ranges = find_ranges(image, uses);
   std::vector<std::vector<InlinedCall>> inlined;
   if (options_.inlined) {
     std::vector<uint64_t> offsets;
     std::ranges::transform(uses, std::back_inserter(offsets), &Use::offset);
     inlined = binaries_.source_info(image).inlined_at(offsets);
   }
-  // Generated code is named address by address.
-  const bool has_extent = profile_.images[image].kind != db::ImageKind::kAnonymous &&
-                          profile_.images[image].kind != db::ImageKind::kNamesOnly;
   const NamedRange* last_range = nullptr;
-  uint32_t function = db::kNone;
+  uint32_t function = 0;
   for (size_t i = 0; i < uses.size(); ++i) {
-    const NamedRange* range = find_range(profile_.symbols[image], uses[i].offset);
-    if (range == nullptr) range = find_range(found, uses[i].offset);
-    if (std::exchange(last_range, range) != range || function == db::kNone) {
-      function = functions_.intern(range == nullptr ? Function{image}
-                                                    : Function{image, has_extent ? range->start : 0,
-                                                               has_extent ? range->size : 0, range->name});
-    }
+    const NamedRange* const range = ranges.at(uses[i].offset);
+    if (i == 0 || range != last_range) function = add_function(image, range);
+    last_range = range;
     const auto first = static_cast<uint32_t>(chains_.size());
     chains_.push_back(function);
     for (InlinedCall& call : inlined.empty() ? std::span<InlinedCall>() : inlined[i]) {
-      if (!call.function.empty())
-        chains_.push_back(functions_.intern({image, 0, 0, std::move(call.function), true}));
-      if (const uint32_t id = chains_.back(); functions_[id].is_inlined)
-        declarations_.try_emplace(id, std::move(call.declared));
+      if (call.function.empty()) continue;
+      chains_.push_back(functions_.intern({image, 0, 0, std::move(call.function), true}));
+      declarations_.try_emplace(chains_.back(), std::move(call.declared));
     }
     places_[uses[i].frame] = {first, static_cast<uint32_t>(chains_.size()) - first};
+  }
+}
+
+void Functions::find_look_alikes() {
+  if (options_.demangling == Demangling::kNone) return;
+  std::map<std::tuple<uint32_t, bool, std::string_view>, uint32_t> first_with_stem;
+  for (uint32_t id = 0; id < functions_.size(); ++id) {
+    const Function& function = functions_[id];
+    const Instance instance = split_instance(function.symbol);
+    if (instance.mark.empty()) continue;
+    const auto [first, is_new] = first_with_stem.try_emplace({function.image, function.is_inlined, instance.stem}, id);
+    if (!is_new) look_alikes_.insert({first->second, id});
+  }
+}
+
+bool Functions::matters(uint64_t samples) const {
+  return samples != 0 && (options_.explain_all || samples > total_samples_ / 100);
+}
+
+void Functions::explain_folding(const Notify& notify) {
+  if (other_names_.empty()) return;
+  std::vector<uint64_t> by_node(profile_.nodes.size());
+  for (const Row& row : profile_.rows) by_node[row.node] += row.amount.samples;
+  std::vector<uint64_t> by_function(functions_.size());
+  // Backwards, so that each node has its children's samples by then.
+  for (size_t left = by_node.size(); left > 0; --left) {
+    const db::Node& node = profile_.nodes[left - 1];
+    const uint64_t samples = by_node[left - 1];
+    if (samples == 0) continue;
+    by_function[at(node.frame).front()] += samples;
+    if (options_.callers && node.parent != db::kNone) by_node[node.parent] += samples;
+  }
+  for (const auto& [function, symbols] : other_names_) {
+    if (!matters(by_function[function])) continue;
+    std::vector<std::string> others;
+    for (const std::string& symbol : symbols) others.push_back(demangle(symbol, options_.demangling));
+    if (others.size() >= kMostOtherNames) others.back() = "others";
+    notify(sformat("in {}, {} shares its code with {}, and has the samples of all; to keep them apart, link "
+                   "with --icf=none",
+                   profile_.images[functions_[function].image].path, name(function), join(others, ", ")));
   }
 }
 
@@ -84,16 +174,11 @@ void Functions::explain_gaps(const Notify& notify) {
     uint64_t nameless = 0;
   };
   std::vector<Tally> tallies(profile_.images.size());
-  uint64_t total = 0;
   for (const Row& row : profile_.rows) {
     const Function& function = functions_[at(profile_.nodes[row.node].frame).front()];
     tallies[function.image].samples += row.amount.samples;
-    if (function.symbol.empty()) tallies[function.image].nameless += row.amount.samples;
-    total += row.amount.samples;
+    if (function.symbol.empty() || function.is_named_by_address) tallies[function.image].nameless += row.amount.samples;
   }
-  const auto matters = [&](uint64_t samples) {
-    return samples != 0 && (options_.explain_all || samples >= total / 100 + 1);
-  };
   for (uint32_t image = 0; image < tallies.size(); ++image) {
     const db::Image& description = profile_.images[image];
     if (matters(tallies[image].nameless) && description.path.starts_with("anon ")) {
@@ -120,6 +205,7 @@ const std::string& Functions::name(uint32_t function) {
     const Function& entry = functions_[function];
     name = printable(entry.symbol.empty() ? profile_.images[entry.image].path
                                           : demangle(entry.symbol, options_.demangling));
+    if (look_alikes_.contains(function)) append_format(name, "#{}", printable(split_instance(entry.symbol).mark));
     if (entry.is_inlined) name += " (inlined)";
   }
   return name;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,13 +11,14 @@
 
 namespace opaline {
 
-// A function, or all the code of an image that has no name.
+// A function, or all the code of an image that is in no known function.
 struct Function {
   uint32_t image = 0;
   uint64_t start = 0;  // an offset; 0 unless it is a function of its own in a file
   uint64_t size = 0;
-  std::string symbol;  // as in the symbol table; empty without a name
+  std::string symbol;  // as in the symbol table; empty if it is no function
   bool is_inlined = false;
+  bool is_named_by_address = false;  // no symbol has it, so `symbol` is like "libv.so+0x3f4"
 
   bool operator==(const Function&) const = default;
   [[nodiscard]] size_t hash() const { return hash_of(image, start, symbol); }
@@ -45,9 +47,9 @@ class Functions {
   const Function& operator[](uint32_t function) const { return functions_[function]; }
   [[nodiscard]] uint32_t size() const { return functions_.size(); }
 
-  // For code without a name, its image's path.
+  // For code in no function, its image's path.
   const std::string& name(uint32_t function);
-  // Without parameters; for code without a name, "[image]".
+  // Without parameters; for code in no function, "[image]".
   std::string plain_name(uint32_t function) const;
 
   // The link-time address or, where that is not known, the offset.
@@ -63,9 +65,15 @@ class Functions {
   };
 
   [[nodiscard]] std::vector<std::vector<Use>> frames_in_use() const;
-  std::vector<NamedRange> names_from_files(uint32_t image, const std::vector<Use>& uses);
+  class Ranges;
+
+  Ranges find_ranges(uint32_t image, const std::vector<Use>& uses);
+  uint32_t add_function(uint32_t image, const NamedRange* range);
   void name_frames(uint32_t image, const std::vector<Use>& uses);
+  void find_look_alikes();
+  [[nodiscard]] bool matters(uint64_t samples) const;
   void explain_gaps(const Notify& notify);
+  void explain_folding(const Notify& notify);
 
   const Profile& profile_;
   Binaries& binaries_;
@@ -75,6 +83,9 @@ class Functions {
   std::vector<std::pair<uint32_t, uint32_t>> places_;  // by frame: the start and length of its chain
   std::vector<std::string> names_;                     // by function; made on demand
   HashMap<uint32_t, SourceLine> declarations_;         // of inlined functions
+  std::map<uint32_t, std::vector<std::string>> other_names_;  // of functions that others were folded into
+  HashSet<uint32_t> look_alikes_;  // functions that would have the same name as another
+  uint64_t total_samples_ = 0;
 };
 
 }  // namespace opaline
