@@ -1,9 +1,13 @@
 #include "libcollect/namer.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "libcollect/idle_time.h"
+#include "libdb/access.h"
 
 namespace opaline {
 namespace {
@@ -35,21 +39,76 @@ void look_up(CodeImage& image, std::span<const uint64_t> offsets, KernelCode& ke
   std::ranges::stable_sort(image.functions, {}, &NamedRange::start);
 }
 
+// A distribution's file can be had again. A session must not reveal one that its owner cannot read.
+bool may_keep_code_of(const CodeImage& image) {
+  constexpr auto kInstalled = std::to_array<std::string_view>({"/usr/", "/lib", "/bin/", "/sbin/"});
+  const std::string& path = image.description.path;
+  const bool is_installed = !path.starts_with("/usr/local/") &&
+                            std::ranges::any_of(kInstalled, [&](auto prefix) { return path.starts_with(prefix); });
+  if (image.description.kind != db::ImageKind::kFile || is_installed || !image.files.binary) return false;
+  struct stat status {};
+  return fstat(image.files.binary->fd(), &status) == 0 &&
+         ((status.st_mode & S_IROTH) != 0 || status.st_uid == db::asking_user().user);
+}
+
+void keep_hot_code(const PendingSlice& pending, size_t& budget) {
+  constexpr uint64_t kFewestSamples = 20;
+  constexpr uint64_t kLeastPercent = 5;
+  struct Heat {
+    const ElfFile* file = nullptr;
+    NamedRange* function = nullptr;
+    uint64_t samples = 0;
+  };
+  std::vector<bool> may_keep;
+  for (const ImagePointer& image : pending.images) may_keep.push_back(may_keep_code_of(*image));
+  const db::Tables& tables = pending.slice.tables;
+  std::map<db::Frame, Heat> by_start;
+  for (const db::Count& count : pending.slice.counts) {
+    const db::Frame& frame = tables.frames[tables.nodes[count.key.node].frame];
+    CodeImage& image = *pending.images[frame.image];
+    const NamedRange* const function = may_keep[frame.image] ? find_range(image.functions, frame.offset) : nullptr;
+    if (function == nullptr || !function->code.empty()) continue;
+    Heat& heat = by_start[{frame.image, function->start}];
+    heat.file = image.files.binary.get();
+    heat.function = &image.functions[static_cast<size_t>(function - image.functions.data())];
+    heat.samples += count.amount.samples;
+  }
+  const uint64_t enough = std::max(kFewestSamples, pending.slice.samples() * kLeastPercent / 100);
+  std::vector<Heat> hot;
+  for (const auto& [start, heat] : by_start) {
+    if (heat.samples >= enough) hot.push_back(heat);
+  }
+  std::ranges::stable_sort(hot, std::greater(), &Heat::samples);
+  for (const auto& [file, function, samples] : hot) {
+    const size_t header_size = file->is_64_bit() ? sizeof(Elf64_Ehdr) : sizeof(Elf32_Ehdr);
+    if (budget < header_size || function->size > budget - header_size) continue;
+    std::string code = file->read(0, header_size) + file->read(function->start, function->size);
+    if (!file->is_unchanged()) continue;
+    budget -= code.size();
+    function->code = std::move(code);
+  }
+}
+
 void add_symbols(PendingSlice& pending, const std::vector<std::vector<uint64_t>>& offsets_by_image) {
   for (uint32_t i = 0; i < pending.images.size(); ++i) {
     const NamedRange* last = nullptr;
     for (const uint64_t offset : offsets_by_image[i]) {
       const NamedRange* const function = find_range(pending.images[i]->functions, offset);
-      if (function != nullptr && std::exchange(last, function) != function) {
-        pending.slice.tables.symbols.push_back({i, function->start, function->size, function->name});
-      }
+      if (function == nullptr || function == last) continue;
+      last = function;
+      pending.slice.tables.symbols.push_back({.image = i,
+                                              .offset = function->start,
+                                              .size = function->size,
+                                              .name = function->name,
+                                              .other_names = function->other_names,
+                                              .code = function->code});
     }
   }
 }
 
 }  // namespace
 
-void add_names(std::span<PendingSlice> slices, KernelCode& kernel) {
+void add_names(std::span<PendingSlice> slices, KernelCode& kernel, size_t& code_budget) {
   std::vector<std::vector<std::vector<uint64_t>>> offsets;  // by slice and image
   std::map<CodeImage*, std::vector<uint64_t>> together;
   for (PendingSlice& pending : slices) {
@@ -64,6 +123,7 @@ void add_names(std::span<PendingSlice> slices, KernelCode& kernel) {
   }
   for (const auto& [image, wanted] : together) look_up(*image, wanted, kernel);
   for (size_t i = 0; i < slices.size(); ++i) {
+    if (code_budget != 0) keep_hot_code(slices[i], code_budget);
     add_symbols(slices[i], offsets[i]);
     sort_out_idle_time(slices[i]);
   }

@@ -16,6 +16,8 @@ SliceWriter::SliceWriter(db::Storage& storage, std::vector<db::Run> runs, Kernel
   for (const db::Run& run : runs_) outcome_.events.push_back({run.event});
   try {
     open_databases();
+    const bool is_daemon = !runs_.empty() && runs_.front().serial != 0;
+    if (!is_daemon) code_budget_ = kCodeBudget;
   } catch (const Error& error) {
     if (settings_.mode == Mode::kImporting) throw;
     throw explain(error);
@@ -118,7 +120,7 @@ void SliceWriter::run() {
 }
 
 void SliceWriter::name_and_save(std::vector<PendingSlice> slices) {
-  add_names(slices, kernel_);
+  add_names(slices, kernel_, code_budget_);
   if (settings_.publisher != nullptr) settings_.publisher->consider(slices);
   for (size_t i = 0; i < slices.size(); ++i) {
     const db::Slice& slice = slices[i].slice;

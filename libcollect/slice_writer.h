@@ -115,6 +115,7 @@ class SliceWriter {
   Settings settings_;
   std::vector<std::unique_ptr<db::DatabaseWriter>> databases_;
   uint64_t bytes_of_ended_runs_ = 0;
+  size_t code_budget_ = 0;  // see `add_names`
   Compressor compressor_;
   int tries_after_end_ = 0;
   std::exception_ptr import_failure_;  // the draining thread reads it only while the queue is empty

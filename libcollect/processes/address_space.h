@@ -15,6 +15,7 @@ struct MappedFile {
   uint64_t device = 0;
   uint64_t inode = 0;
   ImagePointer image;  // from the last time that it was opened
+  bool is_beyond_recovery = false;  // not even a running process has yielded an ELF file for it
 };
 
 struct Mapping {
@@ -24,6 +25,9 @@ struct Mapping {
   int64_t time = 0;
   std::shared_ptr<MappedFile> file;  // null for anonymous memory
   ImagePointer image{};              // null until a sample needs it
+  // Anonymous memory has taken the file's place, and has not been compared with it yet. Programs move their
+  // code to huge pages that way.
+  bool may_be_copy = false;
 };
 
 // A process's executable mappings. A copy shares them until either side changes.
@@ -36,6 +40,8 @@ class AddressSpace {
   [[nodiscard]] uint64_t highest_address() const { return mappings_ ? mappings_->back().end : 0; }
 
  private:
+  void replace(Mapping mapping);
+
   std::shared_ptr<std::vector<Mapping>> mappings_;  // sorted, disjoint and never empty
 };
 

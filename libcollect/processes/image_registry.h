@@ -21,10 +21,10 @@ class ImageRegistry {
   // Null for anonymous memory.
   std::shared_ptr<MappedFile> file_of(const MapRecord& map);
 
-  // For a mapping that has a file.
-  CodeImage& image_of(uint32_t pid, Mapping& mapping) {
-    if (!mapping.image) mapping.image = open(pid, mapping);
-    return *mapping.image;
+  // Null for generated code.
+  CodeImage* image_of(uint32_t pid, Mapping& mapping) {
+    if (mapping.file && (!mapping.image || mapping.may_be_copy)) settle(pid, mapping);
+    return mapping.image.get();
   }
 
   // Null if the image's file could not be read.
@@ -40,7 +40,11 @@ class ImageRegistry {
     uint64_t last_mapped = 0;
   };
 
+  // Gives the mapping its image or, if it holds generated code, takes its file away.
+  void settle(uint32_t pid, Mapping& mapping);
+  [[nodiscard]] bool is_copy_of_file(uint32_t pid, const Mapping& mapping) const;
   ImagePointer open(uint32_t pid, const Mapping& mapping);
+  ImagePointer open_without_path(uint32_t pid, const Mapping& mapping, const db::Image& description);
   ImagePointer open_special(uint32_t pid, const Mapping& mapping);
   ImagePointer make_image(db::Image description, ElfFile::Pointer binary, const std::string& process_root);
 

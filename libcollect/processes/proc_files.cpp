@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <deque>
 #include <map>
 
 #include "libevents/kernel/machine.h"
@@ -15,25 +16,23 @@
 namespace opaline {
 namespace {
 
-std::string proc_path(uint32_t pid, std::string_view entry) {
-  return pid == 0 ? sformat("/proc/self/{}", entry) : sformat("/proc/{}/{}", pid, entry);
+std::string proc_path(uint32_t pid, std::string_view entry) { return sformat("/proc/{}/{}", pid, entry); }
+
+// Once the main thread has ended, /proc shows the process's memory and files only under another thread.
+uint32_t living_thread(uint32_t pid) {
+  if (!link_target(proc_path(pid, "exe")).empty()) return pid;
+  const std::vector<uint32_t> threads = threads_of(pid);
+  const auto other = std::ranges::find_if(threads, [&](uint32_t tid) { return tid != pid; });
+  return other == threads.end() ? pid : *other;
+}
+
+std::string read_part(const std::string& path, uint64_t offset, size_t size) {
+  std::string bytes(size, '\0');
+  bytes.resize(read_at(open_regular_file(path).get(), offset, bytes));
+  return bytes;
 }
 
 uint64_t hex(std::string_view text) { return parse_number<uint64_t>(text, 16).value_or(0); }
-
-// "start-end perms offset major:minor inode path"
-MapRecord parse_mapping(std::string_view line) {
-  MapRecord map{.start = hex(take_field(line, '-'))};
-  map.size = hex(take_word(line)) - map.start;
-  take_word(line);
-  map.offset = hex(take_word(line));
-  std::string_view device = take_word(line);
-  const auto major = static_cast<unsigned>(hex(take_field(device, ':')));
-  map.device = makedev(major, static_cast<unsigned>(hex(device)));
-  map.inode = parse_number<uint64_t>(take_word(line)).value_or(0);
-  map.path = line.substr(std::min(line.find_first_not_of(' '), line.size()));
-  return map;
-}
 
 std::optional<TaskStatus> read_status(const std::string& path) {
   constexpr int64_t kExitingFlag = 4;  // PF_EXITING
@@ -52,12 +51,22 @@ std::optional<TaskStatus> read_status(const std::string& path) {
                     .started = field[22] * clock_tick()};
 }
 
+// Anonymous code that follows a read-only part of a file may be a copy of a later part.
+std::optional<MapRecord> original_of(const MapRecord& anonymous, const MapsLine& before) {
+  MapRecord original = before.map;
+  if (is_anonymous(original.path) || original.inode == 0 || before.is_writable) return std::nullopt;
+  original.offset += anonymous.start - original.start;
+  original.start = anonymous.start;
+  original.size = anonymous.size;
+  return original;
+}
+
 // On btrfs and overlayfs, `stat` gives other numbers than the kernel reports for a mapping.
 bool maps_as(int fd, const MappedFile& file) {
   const SharedMapping trial(fd, 0, page_size(), PROT_NONE);
   bool matches = false;
-  for_each_line(open_regular_file(proc_path(0, "maps")).get(), [&](std::string_view line) {
-    const MapRecord map = parse_mapping(line);
+  for_each_line(open_regular_file("/proc/self/maps").get(), [&](std::string_view line) {
+    const MapRecord map = parse_maps_line(line).map;
     if (map.start == reinterpret_cast<uintptr_t>(trial.bytes().data()))
       matches = map.device == file.device && map.inode == file.inode;
     return !matches;
@@ -67,27 +76,63 @@ bool maps_as(int fd, const MappedFile& file) {
 
 }  // namespace
 
+bool is_anonymous(std::string_view path) {
+  constexpr auto kPrefixes = std::to_array<std::string_view>(
+      {"//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "[heap", "[stack", "[anon"});
+  return path.empty() ||
+         std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return path.starts_with(prefix); });
+}
+
+// "start-end perms offset major:minor inode path"
+MapsLine parse_maps_line(std::string_view line) {
+  MapRecord map{.start = hex(take_field(line, '-'))};
+  map.size = hex(take_word(line)) - map.start;
+  const std::string_view permissions = take_word(line);
+  map.offset = hex(take_word(line));
+  std::string_view device = take_word(line);
+  const auto major = static_cast<unsigned>(hex(take_field(device, ':')));
+  map.device = makedev(major, static_cast<unsigned>(hex(device)));
+  map.inode = parse_number<uint64_t>(take_word(line)).value_or(0);
+  map.path = line.substr(std::min(line.find_first_not_of(' '), line.size()));
+  const auto allows = [&](char letter) { return permissions.find(letter) != std::string_view::npos; };
+  return {map, allows('r'), allows('w')};
+}
+
+std::string memory_entry(uint32_t pid, std::string_view entry) { return proc_path(living_thread(pid), entry); }
+
+std::string link_target(const std::string& path) {
+  std::array<char, PATH_MAX> target{};
+  const ssize_t size = readlink(path.c_str(), target.data(), target.size());
+  return size < 0 ? "" : std::string(target.data(), static_cast<size_t>(size));
+}
+
 void replay_process(uint32_t pid, RecordSink& sink) {
   const std::string name = thread_name(pid, pid);
   if (name.empty()) return;
-  std::vector<std::string> lines;
-  for_each_line(open_regular_file(proc_path(pid, "maps")).get(), [&](std::string_view line) {
-    if (const size_t space = line.find(' '); space + 3 < line.size() && line[space + 3] == 'x')
-      lines.emplace_back(line);
+  const uint32_t thread = living_thread(pid);
+  std::deque<std::string> lines;  // which `maps` point into
+  std::vector<MapRecord> maps;
+  std::string previous;
+  for_each_line(open_regular_file(proc_path(thread, "maps")).get(), [&](std::string_view line) {
+    if (const size_t space = line.find(' '); space + 3 < line.size() && line[space + 3] == 'x') {
+      const MapRecord map = parse_maps_line(lines.emplace_back(line)).map;
+      if (is_anonymous(map.path)) {
+        if (const auto original = original_of(map, parse_maps_line(lines.emplace_back(previous))))
+          maps.push_back(*original);
+      }
+      maps.push_back(map);
+    }
+    previous = line;
     return true;
   });
-  std::string program(PATH_MAX, '\0');
-  program.resize(lines.empty() ? 0
-                               : static_cast<size_t>(std::max<ssize_t>(
-                                     0, readlink(proc_path(pid, "exe").c_str(), program.data(), PATH_MAX))));
-  std::stable_partition(lines.begin(), lines.end(),
-                        [&](const std::string& line) { return parse_mapping(line).path == program; });
+  const std::string program = maps.empty() ? "" : link_target(proc_path(thread, "exe"));
+  std::ranges::stable_partition(maps, [&](const MapRecord& map) { return map.path == program; });
 
   Record record{
       .pid = pid, .tid = pid, .time = monotonic_now(), .body = NameRecord{name, NameRecord::Cause::kFound}};
   sink.accept(record);
-  for (const std::string& line : lines) {
-    record.body = parse_mapping(line);
+  for (const MapRecord& map : maps) {
+    record.body = map;
     sink.accept(record);
   }
 }
@@ -169,14 +214,15 @@ bool is_in_pid_namespace() {
 
 std::vector<FileRoute> routes_through_process(uint32_t pid, const Mapping& mapping) {
   const MappedFile& file = *mapping.file;
+  const uint32_t thread = living_thread(pid);
   std::vector<FileRoute> routes;
   // With nothing to check them against, these could lead to the process's next program.
   if (file.inode != 0 || !file.build_id.empty()) {
-    routes.push_back({proc_path(pid, sformat("map_files/{:x}-{:x}", mapping.start, mapping.end)), true});
+    routes.push_back({proc_path(thread, sformat("map_files/{:x}-{:x}", mapping.start, mapping.end)), true});
   }
-  routes.push_back({proc_path(pid, "root" + file.path), false});
+  routes.push_back({proc_path(thread, "root" + file.path), false});
   routes.push_back({file.path, false});
-  if (file.inode != 0 || !file.build_id.empty()) routes.push_back({proc_path(pid, "exe"), true});
+  if (file.inode != 0 || !file.build_id.empty()) routes.push_back({proc_path(thread, "exe"), true});
   return routes;
 }
 
@@ -197,9 +243,9 @@ bool is_file_of(int fd, const Mapping& mapping, const FileRoute& route) {
 }
 
 std::string read_process_memory(uint32_t pid, uint64_t address, size_t size) {
-  std::string bytes(size, '\0');
-  bytes.resize(read_at(open_regular_file(proc_path(pid, "mem")).get(), address, bytes));
-  return bytes;
+  return read_part(memory_entry(pid, "mem"), address, size);
 }
+
+std::string read_own_memory(uint64_t address, size_t size) { return read_part("/proc/self/mem", address, size); }
 
 }  // namespace opaline

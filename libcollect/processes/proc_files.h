@@ -9,6 +9,23 @@
 
 namespace opaline {
 
+// What the kernel puts after the path of a file that no longer has it.
+inline constexpr std::string_view kDeleted = " (deleted)";
+// Whether a mapping's path is one of the kernel's names for memory without a file.
+bool is_anonymous(std::string_view path);
+
+struct MapsLine {
+  MapRecord map;  // its path points into the line
+  bool is_readable = false;
+  bool is_writable = false;
+};
+MapsLine parse_maps_line(std::string_view line);
+
+// The path of an entry such as "maps" or "fd", which works even after the main thread has ended.
+std::string memory_entry(uint32_t pid, std::string_view entry);
+// Empty if `path` is no link, or cannot be read.
+std::string link_target(const std::string& path);
+
 // Tells `sink` of a process as if it had just started: its name, then its program, then its other mappings.
 // Tells nothing if it has gone.
 void replay_process(uint32_t pid, RecordSink& sink);
@@ -70,7 +87,8 @@ bool is_inode_of(int fd, const MappedFile& file);
 // Likewise, and that it has not been written since.
 bool is_file_of(int fd, const Mapping& mapping, const FileRoute& route);
 
-// Fewer bytes if they cannot be read. Pid 0 is this process.
+// Both give fewer bytes if they cannot be read.
 std::string read_process_memory(uint32_t pid, uint64_t address, size_t size);
+std::string read_own_memory(uint64_t address, size_t size);
 
 }  // namespace opaline

@@ -73,9 +73,7 @@ Mapping* StackWalker::add_user_frame(uint64_t address) {
     if (last_mapping_ == nullptr) return nullptr;
   }
   Mapping& mapping = *last_mapping_;
-  CodeImage* const image = mapping.file ? &images_.image_of(process_->pid, mapping) : nullptr;
-  // Some JIT compilers map shared memory twice, to write it here and run it there.
-  if (image != nullptr && (image->files.binary || !image->description.path.starts_with("/memfd:"))) {
+  if (CodeImage* const image = images_.image_of(process_->pid, mapping)) {
     frames_.push_back({image, address - mapping.start + mapping.offset});
   } else {
     JitCode& jit = jit_of_(*process_);

@@ -196,7 +196,8 @@ class ImageFinder::Search {
   void place_segments() {
     ImageFiles& files = result_.files;
     if (!files.debug) return;
-    files.keeps_oprofile_rows = mtime_of_identity(image_.identity).has_value();
+    const bool is_kernel = image_.kind == db::ImageKind::kKernel || image_.kind == db::ImageKind::kModule;
+    files.infers_functions = !is_kernel && !mtime_of_identity(image_.identity);
     if (image_.kind == db::ImageKind::kKernel) {
       files.segments = kernel_segments(*files.debug, image_.origin);
     } else if (image_.kind == db::ImageKind::kModule) {
@@ -277,7 +278,8 @@ ImageFiles open_vmlinux(const std::string& path, const db::Image& kernel) {
         sformat("its build-id is '{}', but the profiled kernel's is '{}'", file->identity(), build_id),
         remedy);
   }
-  ImageFiles files{file, file, kernel_segments(*file, kernel.origin)};
+  ImageFiles files{
+      .binary = file, .debug = file, .segments = kernel_segments(*file, kernel.origin), .infers_functions = false};
   if (files.segments.empty()) throw Error(failure, "it has no kernel symbols", remedy);
   return files;
 }

@@ -79,7 +79,7 @@ std::vector<NamedRange> ImageFiles::functions_at(std::span<const uint64_t> offse
   };
 
   // Stubs come first: some linkers put a symbol of their own over them.
-  if (binary && !keeps_oprofile_rows)
+  if (binary && infers_functions)
     consult(*binary, 0, [&](const auto& addresses) { return find_plt_stubs(*binary, addresses); });
   if (debug && debug->section(".symtab") != nullptr) {
     consult(*debug, debug_bias, in_table(debug.get(), ".symtab"));
@@ -89,8 +89,9 @@ std::vector<NamedRange> ImageFiles::functions_at(std::span<const uint64_t> offse
       return in_table(open_embedded_symbols(*binary).get(), ".symtab")(addresses);
     });
   }
-  if (binary && !keeps_oprofile_rows)
-    consult(*binary, 0, [&](const auto& addresses) { return find_go_functions(*binary, addresses); });
+  if (!binary || !infers_functions) return functions;
+  consult(*binary, 0, [&](const auto& addresses) { return find_go_functions(*binary, addresses); });
+  consult(*binary, 0, [&](const auto& addresses) { return bounds.find(*binary, addresses); });
   return functions;
 }
 

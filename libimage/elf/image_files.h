@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "libimage/elf/function_bounds.h"
 #include "libimage/elf/symbols.h"
 
 namespace opaline {
@@ -13,10 +14,14 @@ struct ImageFiles {
   ElfFile::Pointer debug;   // the one with most symbols and DWARF: a debug file, a twin, or `binary`
   std::vector<CodeSegment> segments;
   uint64_t debug_bias = 0;  // to add to an address to get that in `debug`; prelinking makes it non-zero
-  bool keeps_oprofile_rows = false;  // then only symbol tables count, as in OProfile's own reports
+  // Whether to name stubs, and look for functions outside the symbol tables. OProfile's sessions keep its rows,
+  // and a kernel's symbols are complete.
+  bool infers_functions = true;
+  mutable FunctionBounds bounds{};   // of `binary`
 
   // The functions that hold any of the sorted `offsets`, as ranges of offsets, sorted by start.
-  // Nothing is taken from a file that has changed since it was opened.
+  // Those that no symbol names have only their bounds. Nothing is taken from a file that has changed since
+  // it was opened. Call from one thread.
   [[nodiscard]] std::vector<NamedRange> functions_at(std::span<const uint64_t> offsets) const;
 
   // Whether there are more symbols than those that the dynamic linker needs.

@@ -166,7 +166,7 @@ class FleetReader {
       starts.at(ids.find(id).value_or(db::kNone)) = {place, function.start};
       if (is_generated_site(image, function.size)) {
         generated.push_back(id);
-      } else if (!function.name.empty()) {
+      } else if (function.size != 0) {
         profile_.symbols[place].push_back(function);
       }
     }

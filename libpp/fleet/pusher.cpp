@@ -100,11 +100,18 @@ std::vector<std::vector<NamedRange>> Pusher::symbols_of(db::Tables& tables) {
   for (size_t i = 0; i < symbols.size(); ++i) {
     const db::Image& image = tables.images[i];
     settle_symbols(symbols[i]);
-    std::erase_if(offsets[i], [&](uint64_t offset) { return find_range(symbols[i], offset) != nullptr; });
+    std::erase_if(offsets[i], [&](uint64_t offset) {
+      const NamedRange* const function = find_range(symbols[i], offset);
+      return function != nullptr && !function->name.empty();
+    });
     if (offsets[i].empty() || !image.can_have_file()) continue;
     if (files_.size() > kMostOpenImages) files_.clear();
     if (!files_.contains(image)) files_[image] = finder_.find(image).files;
-    move_to_end(symbols[i], files_[image].functions_at(offsets[i]));
+    std::vector<NamedRange> found = files_[image].functions_at(offsets[i]);
+    std::erase_if(symbols[i], [&](const NamedRange& stored) {
+      return stored.name.empty() && find_range(found, stored.start) != nullptr;
+    });
+    move_to_end(symbols[i], std::move(found));
     settle_symbols(symbols[i]);
   }
   return symbols;

@@ -71,7 +71,8 @@ void Profile::add_segment(db::Segment segment) {
   for (const db::Frame& frame : tables.frames)
     frame_ids.push_back(frames.intern({image_ids[frame.image], frame.offset}));
   for (db::Symbol& symbol : tables.symbols) {
-    symbols[image_ids[symbol.image]].push_back({symbol.offset, symbol.size, std::move(symbol.name)});
+    symbols[image_ids[symbol.image]].push_back({symbol.offset, symbol.size, std::move(symbol.name),
+ std::move(symbol.other_names), std::move(symbol.code)});
   }
   const auto first_node = static_cast<uint32_t>(nodes.size());
   for (const db::Node& node : tables.nodes) {
@@ -151,7 +152,6 @@ void settle_symbols(std::vector<NamedRange>& symbols) {
   std::ranges::stable_sort(symbols, {}, &NamedRange::start);
   const auto is_older = [](const NamedRange& a, const NamedRange& b) { return a.start == b.start; };
   symbols.erase(std::unique(symbols.begin(), symbols.end(), is_older), symbols.end());
-  std::erase_if(symbols, [](const NamedRange& range) { return range.name.empty(); });
 }
 
 double seconds_per_sample(const db::Event& event) {

@@ -45,6 +45,13 @@ def record_stripped(original, *argv):
     return Path("program").resolve()
 
 
+def nameless(image, *argv, **options):
+    """The samples of an image, after checking that none has a name."""
+    counts = symbols(f"lib-image:{image}", *argv, **options)
+    assert all(name == "(no symbol)" or name.startswith(f"{image}+0x") for name in counts), counts
+    return counts.total()
+
+
 def place(source, target):
     Path(target).parent.mkdir(parents=True, exist_ok=True)
     return shutil.copy(source, target)
@@ -55,11 +62,13 @@ def by_build_id(root, file):
     return f"{root}/usr/lib/debug/.build-id/{identity[:2]}/{identity[2:]}.debug"
 
 
-def test_f13_a_stripped_library_charges_no_neighbour(programs):
+def test_a_stripped_library_charges_no_neighbour(programs):
     user = library_user(programs)
     run("strip", "libwork.so")
     record(user, "library", 200)
-    assert symbols("lib-image:libwork.so") == {"(no symbol)": about(200 * PER_MS)}
+    [(name, samples)] = symbols("lib-image:libwork.so").most_common(1)
+    assert name.startswith("libwork.so+0x") and samples == about(200 * PER_MS)
+    assert "cold_exported" not in symbols()
     assert symbols().total() == tally("image").total()
     assert len({row["address"] for row in rows("-d", "lib-image:libwork.so")}) > 1
 
@@ -84,7 +93,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_f15_any_linker_layout(programs, layout):
+def test_any_linker_layout(programs, layout):
     record("-g", programs.build("shares", *LAYOUTS[layout]), 300)
     counts = stacks()
     assert [
@@ -101,7 +110,7 @@ def test_f15_any_linker_layout(programs, layout):
 @pytest.mark.parametrize("flags", [(), ("-Wl,--build-id=none",)], ids=["build-id", "none"])
 @pytest.mark.parametrize("replace", ["cp B new; mv new program", "cat B > program"], ids=["rename", "overwrite"])
 @pytest.mark.parametrize("is_late", [False, True], ids=["in time", "late"])
-def test_f16_a_binary_replaced_mid_run(programs, flags, replace, is_late):
+def test_a_binary_replaced_mid_run(programs, flags, replace, is_late):
     place(programs.build("shares", "-DFIRST=in_a", *flags), "saved/first-build")
     shutil.copy("saved/first-build", "program")
     shutil.copy(programs.build("shares", "-DFIRST=in_b", "-O1", *flags), "B")
@@ -119,7 +128,7 @@ def test_f16_a_binary_replaced_mid_run(programs, flags, replace, is_late):
 
 
 @pytest.mark.parametrize("flags", [(), ("-Wl,--build-id=none",)], ids=["build-id", "none"])
-def test_f08_stripped_on_the_target_with_symbols_on_the_host(programs, flags):
+def test_stripped_on_the_target_with_symbols_on_the_host(programs, flags):
     twin, other = programs.build("shares", *flags), programs.build("shares", "-O1", "-DFIRST=impostor", *flags)
     path = record_stripped(twin)
     identity = rows("lib-image:program")[0]["identity"]
@@ -132,7 +141,7 @@ def test_f08_stripped_on_the_target_with_symbols_on_the_host(programs, flags):
     for root in ("other", "empty"):
         result = report("-l", f"--root={root}")
         assert identity in result.stderr and f"{root}{path}" in result.stderr
-        assert symbols(f"--root={root}", "lib-image:program") == {"(no symbol)": about(200 * PER_MS)}
+        assert nameless("program", f"--root={root}") == about(200 * PER_MS)
     assert "impostor" not in symbols()
 
 
@@ -173,7 +182,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_f14_separate_debug_files(programs, form):
+def test_separate_debug_files(programs, form):
     flags = ["-no-pie", "-Wl,--build-id=" + ("none" if form == "checksum" else "0x" + "ab" * 20)]
     original = programs.build("shares", *flags)
     shutil.copy(programs.build("shares", *flags, "-Wl,-Ttext-segment=0x800000"), original.with_name("moved"))
@@ -186,7 +195,7 @@ def test_f14_separate_debug_files(programs, form):
     assert {found[name] for name in ("sixty", "thirty", "ten")} == {"" if form == "mini" else str(SOURCES / "shares.c")}
 
 
-def test_f14_the_debug_file_of_another_build_is_rejected(programs):
+def test_the_debug_file_of_another_build_is_rejected(programs):
     record_stripped(programs.shares)
     by_link(programs.build("shares", "-O1", "-DFIRST=impostor"))
     result = report("-l")
@@ -329,7 +338,7 @@ def test_a_slow_download_shows_its_progress(programs):
 
 
 @needs_root
-def test_f17_a_program_in_another_mount_namespace(programs):
+def test_a_program_in_another_mount_namespace(programs):
     place(programs.build("shares", "-DFIRST=outside", "-O1"), "box/program")
     record(
         "unshare", "-m", "sh", "-c", f"mount -t tmpfs none box; cp {programs.shares} box/program; exec box/program 300"
@@ -342,14 +351,14 @@ def test_f17_a_program_in_another_mount_namespace(programs):
     [[], ["-fuse-ld=lld"], ["-fuse-ld=mold"], pytest.param(["-fcf-protection", "-Wl,-z,ibtplt"], marks=needs_x86_64)],
     ids=str,
 )
-def test_f19_stubs_are_named_and_unwound(programs, flags):
+def test_stubs_are_named_and_unwound(programs, flags):
     record("-g", library_user(programs, *flags), "stub", 300)
     counts = stacks()
     assert share(counts, lambda stack: re.fullmatch("user;_start;.*main;call_stub;do_nothing@plt", stack)) > 1
     assert share(counts, lambda stack: "[cut]" in stack or "[user]" in stack) < 1
 
 
-def test_f19_one_vdso_for_all_processes(programs):
+def test_one_vdso_for_all_processes(programs):
     user = library_user(programs)
     record("-g", "sh", "-c", f"{user} clock 150; {user} clock 150")
     Path("empty").mkdir()
@@ -408,7 +417,7 @@ def test_a_malformed_binary_costs_only_its_names(programs, spoil):
         f"./bad callback 100; {programs.shares} 100",
         timeout=20,
     )
-    assert symbols("lib-image:bad", timeout=20) == {"(no symbol)": about(100 * PER_MS)}
+    assert nameless("bad", timeout=20) == about(100 * PER_MS)
     assert symbols()["sixty"] == about(60 * PER_MS)
 
 

@@ -1,0 +1,105 @@
+#include "libimage/elf/function_bounds.h"
+
+#include <algorithm>
+
+#include "libimage/elf/plt.h"
+#include "libimage/unwind/cfi_table.h"
+#include "libimage/unwind/function_starts.h"
+
+namespace opaline {
+namespace {
+
+constexpr size_t kMostForAnIndex = 4 << 20;
+constexpr uint64_t kMostCodeToRead = 32 << 20;
+
+// What is known so far of the function around an address.
+struct Extent {
+  uint64_t address = 0;
+  uint64_t start = 0;
+  uint64_t end = 0;
+
+  void cut_at(uint64_t edge) {
+    if (edge <= address) {
+      start = std::max(start, edge);
+    } else {
+      end = std::min(end, edge);
+    }
+  }
+};
+
+// The code section that holds `address` or, in a file without sections, the segment.
+std::optional<Extent> code_around(const ElfFile& file, uint64_t address) {
+  for (const Section& section : file.sections()) {
+    if (section.is_code() && address - section.sh_addr < section.sh_size)
+      return Extent{address, section.sh_addr, section.sh_addr + section.sh_size};
+  }
+  for (const CodeSegment& segment : file.code_segments()) {
+    if (address - segment.address < segment.size)
+      return Extent{address, segment.address, segment.address + segment.size};
+  }
+  return std::nullopt;
+}
+
+// `extents` are sorted by address.
+void cut_at_symbols(const ElfFile& file, std::vector<Extent>& extents) {
+  const Section* const table = fullest_symbol_table(file);
+  if (table == nullptr || extents.empty()) return;
+  const auto cut_neighbours = [&](uint64_t edge) {
+    const auto after = std::ranges::lower_bound(extents, edge, {}, &Extent::address);
+    if (after != extents.end()) after->cut_at(edge);
+    if (after != extents.begin()) std::prev(after)->cut_at(edge);
+  };
+  for_each_symbol(file, *table, [&](const GElf_Sym& symbol) {
+    if (!is_in_code(file, symbol) || symbol.st_size == 0) return;
+    cut_neighbours(symbol.st_value);
+    cut_neighbours(symbol.st_value + symbol.st_size);
+  });
+  // An edge bounds not only the nearest address, but all beyond it.
+  for (size_t i = 1; i < extents.size(); ++i) extents[i].cut_at(extents[i - 1].start);
+  for (size_t i = extents.size() - 1; i > 0; --i) extents[i - 1].cut_at(extents[i].end);
+}
+
+}  // namespace
+
+const std::vector<uint64_t>& FunctionBounds::starts_in(const ElfFile& file) {
+  if (!starts_) {
+    uint64_t size = 0;
+    for (const CodeSegment& segment : file.code_segments()) size += segment.size;
+    starts_ = size <= kMostCodeToRead ? find_function_starts(file) : std::vector<uint64_t>();
+  }
+  return *starts_;
+}
+
+std::vector<NamedRange> FunctionBounds::find(const ElfFile& file, std::span<const uint64_t> addresses) {
+  CfiTable entries(file, CfiTable::Source::kEhFrame, kMostForAnIndex);
+  std::vector<Extent> extents;
+  std::optional<AddressRange> entry;
+  for (const uint64_t address : addresses) {
+    std::optional<Extent> extent = code_around(file, address);
+    if (!extent || is_in_plt(file, address)) continue;
+    if (!entry || address >= entry->end) entry = entries.function_around(address);
+    if (entry) {
+      extent->cut_at(entry->start);
+      extent->cut_at(entry->end);
+    } else {
+      const std::vector<uint64_t>& starts = starts_in(file);
+      const auto next = std::ranges::upper_bound(starts, address);
+      if (next == starts.begin()) continue;
+      // The function before may have an entry, and so be known to end sooner.
+      const auto before = entries.function_around(*std::prev(next));
+      extent->cut_at(before ? before->end : *std::prev(next));
+      if (next != starts.end()) extent->cut_at(*next);
+    }
+    extents.push_back(*extent);
+  }
+  cut_at_symbols(file, extents);
+
+  std::vector<NamedRange> functions;
+  for (const Extent& extent : extents) {
+    if (functions.empty() || !functions.back().covers(extent.address))
+      functions.push_back({extent.start, extent.end - extent.start, {}});
+  }
+  return functions;
+}
+
+}  // namespace opaline
