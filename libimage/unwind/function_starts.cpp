@@ -47,7 +47,7 @@ class Sweep {
   // A case of a switch, or a handler of exceptions, takes a frame for granted.
   bool is_function(uint64_t address) {
     const FunctionSurvey survey = survey_function(code_, callees_, address, address, budget_);
-    return survey.is_sound && (survey.returns || (survey.makes_calls && survey.has_aligned_calls));
+    return survey.is_sound && (survey.returns || (survey.makes_calls && survey.has_usual_calls));
   }
 
   void add_start(uint64_t address) {

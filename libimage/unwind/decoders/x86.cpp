@@ -49,6 +49,7 @@ constexpr std::string_view kTwoByteForms =
 constexpr uint32_t kTwoByte = 0x0f00;
 constexpr uint32_t kOtherMap = 0xffff;  // vector instructions and the like, of which only the size matters
 constexpr size_t kLongest = 15;
+constexpr uint8_t kScratchSlot = kRegisterSlots - 1;  // no register has it
 constexpr unsigned kSpNumber = 4;
 constexpr unsigned kBpNumber = 5;
 
@@ -218,6 +219,9 @@ class Decoder {
       push(slot(in_.register_in_opcode()));
     } else if (opcode >> 3 == 0x58 >> 3) {
       pop(slot(in_.register_in_opcode()));
+    } else if (opcode == 0xff && in_.reg % 8 == 6 && in_.base && !in_.has_index) {
+      out_.transfer(true, kScratchSlot, slot(*in_.base), in_.displacement);
+      push(kScratchSlot);
     } else if (opcode == 0x68 || opcode == 0x6a || opcode == 0x9c || (opcode == 0xff && in_.reg % 8 == 6)) {
       push(kNoSlot);
     } else if (opcode == 0x8f || opcode == 0x9d) {

@@ -27,12 +27,18 @@ bool is_stub_that_never_returns(const ElfFile& file, uint64_t address) {
   return !stubs.empty() && never_returns(stubs.front().name);
 }
 
+// V8's routines move their return address up before they return.
+std::optional<int32_t> arguments_popped(const Cpu& cpu, const FrameState& state, const Instruction& exit) {
+  if (cpu.link != kNoSlot) return 0;
+  return state.height_of(cpu.sp) == 0 ? std::optional(exit.arguments_popped) : std::nullopt;
+}
+
 }  // namespace
 
 bool is_balanced_return(const Cpu& cpu, FrameState state, const Instruction& instruction) {
   state.run(instruction);
   if (instruction.flow != Flow::kReturn) return state.is_balanced();
-  if (cpu.link == kNoSlot) return state.height_of(cpu.sp) == cpu.word_size;
+  if (cpu.link == kNoSlot) return state[cpu.pc] == Value{cpu.sp}.loaded();
   return state.height_of(cpu.sp) == 0 && state[cpu.pc] == Value{cpu.link};
 }
 
@@ -53,7 +59,7 @@ CallOutcome Callees::find_outcome(uint64_t target, Budget& budget) {
     const Instruction& instruction = walk.instruction();
     const PathWalk::Path& path = walk.path();
     if (instruction.flow == Flow::kReturn) {
-      if (is_balanced_return(code_.cpu, path.state, instruction)) return {Returns::kYes, instruction.arguments_popped};
+      if (is_balanced_return(code_.cpu, path.state, instruction)) return {Returns::kYes, arguments_popped(code_.cpu, path.state, instruction)};
       may_return |= path.calls == 0;
     } else if (instruction.flow == Flow::kTailCall) {
       if (path.calls == 0 && is_stub_that_never_returns(code_.file, code_.without_mode(path.address))) continue;

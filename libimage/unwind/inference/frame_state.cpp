@@ -60,9 +60,9 @@ void FrameState::run(const Instruction& instruction) {
 }
 
 // Other registers keep their values: code that uses one after a call knows that the callee spares it.
-void FrameState::return_from_call(uint16_t arguments_popped) {
+void FrameState::return_from_call(std::optional<int32_t> arguments_popped) {
   if (cpu_->link != kNoSlot) registers_[cpu_->link] = {Value::kUsedLink};
-  set(cpu_->sp, sp().plus(arguments_popped));
+  set(cpu_->sp, arguments_popped ? sp().plus(*arguments_popped) : Value());
   sp_at_call_ = sp();
 }
 

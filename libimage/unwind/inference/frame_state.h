@@ -38,7 +38,7 @@ class FrameState {
   explicit FrameState(const Code& code);
 
   void run(const Instruction& instruction);
-  void return_from_call(uint16_t arguments_popped);
+  void return_from_call(std::optional<int32_t> arguments_popped);
   void forget_stack_pointer() { set(cpu_->sp, {}); }
 
   [[nodiscard]] const Value& operator[](uint8_t slot) const { return registers_[slot]; }

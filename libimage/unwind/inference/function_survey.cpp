@@ -48,8 +48,11 @@ class Surveyor {
     FrameState state = walk_.path().state;
     state.run(walk_.instruction());
     if (cpu_.link != kNoSlot && !state.height_of_saved(cpu_.link)) return false;
-    const std::optional<int32_t> height = state.height_of(cpu_.sp);
-    if (cpu_.link == kNoSlot && height) survey_.has_aligned_calls &= *height % kX86Alignment == cpu_.word_size - kX86Alignment;
+    if (cpu_.link == kNoSlot) {
+      const std::optional<int32_t> height = state.height_of(cpu_.sp);
+      const bool is_aligned = !height || *height % kX86Alignment == cpu_.word_size - kX86Alignment;
+      survey_.has_usual_calls &= is_aligned || state.height_of(cpu_.fp) == -cpu_.word_size;
+    }
     survey_.makes_calls = true;
     return true;
   }

@@ -12,7 +12,7 @@ struct FunctionSurvey {
   bool is_sound = true;
   bool returns = false;
   bool makes_calls = false;
-  bool has_aligned_calls = true;  // x86 compilers keep the stack at a multiple of 16
+  bool has_usual_calls = true;  // on x86, with a frame pointer or with the stack at a multiple of 16
   bool has_popped_too_much = false;
   bool has_varying_stack = false;
   uint64_t last_address = 0;  // the highest one near the start

@@ -24,7 +24,7 @@ class Budget {
 struct CallOutcome {
   enum class Returns : uint8_t { kPerhaps, kYes, kNever };
   Returns returns = Returns::kPerhaps;
-  uint16_t arguments_popped = 0;
+  std::optional<int32_t> arguments_popped = 0;  // in bytes; nothing if it varies
 };
 
 // Visits each instruction that can run after a first one, once, with the state in which it is reached. It steps

@@ -50,12 +50,13 @@ std::optional<UnwindRule> RuleFromStart::rule_at(uint64_t address, Budget& budge
 
   // No frame leads here. Either none is open yet, or this is a case of a switch.
   const FunctionSurvey own = survey_function(code_, callees_, address, address, budget);
-  const bool fits_entry = own.is_sound && own.has_aligned_calls;
+  const bool fits_entry = own.is_sound && own.has_usual_calls;
   if (budget.is_spent() || own.has_popped_too_much) return std::nullopt;
-  if (fits_entry && (own.makes_calls || !switching)) return rule_in(code_, FrameState(code_), false);
-  if (switching && (!fits_entry || address < switching->last_address))
-    return rule_in(code_, *switching->at_switch, switching->has_varying_stack);
-  return std::nullopt;
+  const bool is_case = switching && (!fits_entry || (!own.makes_calls && address < switching->last_address));
+  if (is_case) return rule_in(code_, *switching->at_switch, switching->has_varying_stack);
+  // It may still be a case. Then the link register holds an old return address, which can pass the check.
+  const bool is_risky = switching && !own.makes_calls && code_.cpu.link != kNoSlot;
+  return fits_entry && !is_risky ? rule_in(code_, FrameState(code_), false) : std::nullopt;
 }
 
 // A prologue may move the stack pointer in several steps, so the furthest opening that leads here counts.
@@ -69,8 +70,8 @@ RuleFromStart::Enclosing RuleFromStart::find_enclosing(uint64_t address, Budget&
     if (!survey.is_sound) continue;
     std::optional<FunctionSurvey>& kind = survey.at_wanted ? found.reaching : found.switching;
     if (survey.at_wanted || survey.at_switch) {
-      const bool is_better = !kind || survey.has_aligned_calls || !kind->has_aligned_calls;
-      if (survey.returns || survey.has_aligned_calls) limit = std::max(limit, *start - std::min(*start, kLongestPrologue));
+      const bool is_better = !kind || survey.has_usual_calls || !kind->has_usual_calls;
+      if (survey.returns || survey.has_usual_calls) limit = std::max(limit, *start - std::min(*start, kLongestPrologue));
       const bool is_whole = survey.returns;
       if (is_better) kind = std::move(survey);
       if (is_whole) break;
