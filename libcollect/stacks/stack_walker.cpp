@@ -114,7 +114,7 @@ const UnwindRule& StackWalker::rule_for_last_frame(const Mapping& mapping, const
 bool StackWalker::last_frame_is_caller(const Mapping& mapping) {
   const StackFrame& caller = frames_.back();
   const StackFrame& callee = frames_[frames_.size() - 2];
-  if (caller.image != mapping.image.get()) return false;
+  if (caller.image != mapping.image.get()) return true;  // generated code cannot be read
   UnwindTables* const tables = images_.unwind_tables_of(*caller.image);
   const auto target = callee.image == caller.image ? std::optional(callee.offset) : std::nullopt;
   return tables != nullptr && tables->is_caller(caller.offset, target);
