@@ -101,7 +101,9 @@ class Recording {
     for (bool is_delayed = options_.delay != 0; monotonic_now() < end;) {
       const int64_t next_work = collector_->next_work_time();
       if (wait(collector_->wake_fd(), std::min(next_work, is_delayed ? begin : end))) return;
-      if (has_target_ended_) return is_delayed ? void() : follow_background(end);
+      if (has_target_ended_ && is_delayed)
+        return collector_->add_note("the command ended before --delay did");
+      if (has_target_ended_) return follow_background(end);
       if (is_delayed && monotonic_now() >= begin) {
         is_delayed = false;
         collector_->start_sampling();

@@ -148,7 +148,7 @@ void Auditor::close() {
                          .counted = totals_[i].count,
                          .uncounted = uncounted_[i],
                          .has_untallied_tasks = !event.has_tallies || has_untallied_threads_,
-                         .has_unfollowed_tasks = follower_.has_missed_any()};
+                         .unfollowed = follower_.missed()};
     if (counts_collector) account.counted = is_cpu_time(i) ? std::min(account.counted, family_time_) : 0;
     if (has_untallied_threads_) {
       account.everyone.tid = 0;

@@ -22,7 +22,7 @@ class Auditor {
   void apply();
   // After the last `apply`.
   void close();
-  // Charges what a process used while it had no events. Call after it is followed again.
+  // Charges what a process has used while it had no events.
   void charge_interruption(uint32_t pid);
 
  private:

@@ -185,6 +185,8 @@ void Collector::tick(int64_t now) {
   if (tick_interval_ == usual_interval) {
     for (const std::string& note : sampler_.follow_hotplug(pipeline_)) pipeline_.add_note(note);
   }
+  // Once they have ended, nothing says what each of them used.
+  for (const uint32_t pid : follower_.unfollowed()) auditor_.charge_interruption(pid);
   const bool is_idle = pipeline_.busy_samples() - samples_at_tick_ < 3;
   samples_at_tick_ = pipeline_.busy_samples();
   next_tick_ = now + tick_interval_ * (is_idle && tick_interval_ == kLongestTick ? 2 : 1);

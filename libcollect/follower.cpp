@@ -12,7 +12,6 @@ void Follower::follow(uint32_t pid, std::string_view why_not_inherited) {
     if (!sampler_.follow(static_cast<pid_t>(pid))) return;
     unfollowed_.erase(pid);
   } catch (const Error& error) {
-    has_missed_any_ = true;
     unfollowed_.insert(pid);
     const std::string name = thread_name(pid, pid);
     if (explained_.size() < kMostExplained && !explained_.contains(name)) {
@@ -21,6 +20,14 @@ void Follower::follow(uint32_t pid, std::string_view why_not_inherited) {
     }
   }
   replay_process(pid, pipeline_);
+  if (!is_followed(pid)) note_missed(pid);
+}
+
+void Follower::note_missed(uint32_t pid) {
+  const db::Thread thread = pipeline_.label_of(pid, pid).describe();
+  const std::string several(db::kUnsampledImage);
+  const bool is_only_one = !missed_ || missed_->application == thread.application;
+  missed_ = is_only_one ? thread : db::Thread{0, 0, several, several, several};
 }
 
 // A process that is not attached yet can start others. Those that attached ones start come as records.
@@ -51,9 +58,9 @@ void Follower::follow_detached() {
     if (!label || !label->task.has_exited() ||
         status->started > label->task.exit_time + time_since_boot() - monotonic_now())
       continue;
-    has_missed_any_ = true;
     interrupted_.push_back(pid);
     follow(pid, "is set-uid, or otherwise privileged");
+    note_missed(pid);
   }
   std::erase_if(unfollowed_, [](uint32_t pid) { return !cpu_time_of_process(pid); });
 }

@@ -24,17 +24,20 @@ class Follower {
   [[nodiscard]] bool is_followed(uint32_t pid) const { return !unfollowed_.contains(pid); }
   // Processes that ran for a while without events, since the last call.
   std::vector<uint32_t> take_interrupted() { return std::exchange(interrupted_, {}); }
-  [[nodiscard]] bool has_missed_any() const { return has_missed_any_; }
+  [[nodiscard]] const std::set<uint32_t>& unfollowed() const { return unfollowed_; }
+  // The program that ran without events, or a stand-in if several did.
+  [[nodiscard]] const std::optional<db::Thread>& missed() const { return missed_; }
 
  private:
   void follow(uint32_t pid, std::string_view why_not_inherited);
+  void note_missed(uint32_t pid);
 
   Sampler& sampler_;
   Pipeline& pipeline_;
   std::set<uint32_t> unfollowed_;
   std::set<std::string> explained_;  // names of programs
   std::vector<uint32_t> interrupted_;
-  bool has_missed_any_ = false;
+  std::optional<db::Thread> missed_;
 };
 
 }  // namespace opaline

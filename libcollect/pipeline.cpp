@@ -133,10 +133,10 @@ void Pipeline::on(const Record& record, const NameRecord& name) {
   const bool is_rename = name.cause == NameRecord::Cause::kRename;
   // A rename can be the first that is heard of a running process, which must then be looked up.
   if (is_rename) task_of(record.pid, record.tid);
-  processes_.on_name(record, name);
+  const std::optional<uint32_t> former_tid = processes_.on_name(record, name);
   for (EventState& event : events_) {
     if (is_rename) event.counter->on_rename(label_of(record.pid, record.tid));
-    if (name.cause == NameRecord::Cause::kExec) event.counter->on_exec(record);
+    if (name.cause == NameRecord::Cause::kExec) event.counter->on_exec(record, former_tid);
   }
 }
 

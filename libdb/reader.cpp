@@ -121,8 +121,10 @@ void DatabaseReader::read_segment(const std::string& path, std::string_view byte
   sum.end_interval();
   runs_[progress.index].is_selected |= !segment.intervals.empty();
   if (file.damaged_bytes() != 0) {
-    notify_(sformat("{} is damaged: {} cannot be read, and the rest is reported; copy it again if you can",
-                    path, counted(file.damaged_bytes(), "byte")));
+    notify_(
+        sformat("{} is damaged: {} cannot be read, and the rest is reported (a run's first and last samples, "
+                "if they were there, cannot even be counted); copy it again if you can",
+                path, counted(file.damaged_bytes(), "byte")));
   }
   if (file.mended_bytes() != 0) {
     notify_(sformat("{} is damaged, but {} could be put right; check the storage that holds it", path,

@@ -59,7 +59,8 @@ class EventCounter {
   // Any other record of this event.
   virtual void accept(const Record& record) = 0;
   virtual void on_new_mapping() {}
-  virtual void on_exec(const Record& /*record*/) {}
+  // `former_tid` is given where the exec has made another thread the main one.
+  virtual void on_exec(const Record& /*record*/, std::optional<uint32_t> /*former_tid*/) {}
   virtual void on_rename(const TaskLabel& /*label*/) {}
 
   // Sampling begins or ends. Times are by the records' clock.

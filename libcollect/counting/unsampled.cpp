@@ -105,7 +105,8 @@ std::vector<UnsampledLedger::Charge> UnsampledLedger::close(const FinalAccount& 
   const uint64_t counted_only = account.counted - std::min(account.counted, covered);
   const bool are_tasks_short = account.has_untallied_tasks && usual_cause() == Cause::kNoInterrupt;
   add_debt(account.everyone, are_tasks_short ? Cause::kTooShort : usual_cause(), counted_only, false);
-  add_debt(account.everyone, account.has_unfollowed_tasks ? Cause::kNotFollowed : Cause::kNoInterrupt,
+  add_debt(account.unfollowed.value_or(account.everyone),
+           account.unfollowed ? Cause::kNotFollowed : Cause::kNoInterrupt,
            charge_exits(total - covered - counted_only), false);
   move_to_end(charges, settle());
   return charges;

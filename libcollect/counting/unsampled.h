@@ -14,7 +14,7 @@ struct FinalAccount {
   uint64_t counted = 0;
   uint64_t uncounted = 0;  // CPU time for which the event was not running
   bool has_untallied_tasks = false;
-  bool has_unfollowed_tasks = false;
+  std::optional<db::Thread> unfollowed{};  // stands for the programs that ran without the events
 };
 
 // Keeps one event's total and shares right where samples do not cover what the kernel counted. Each remainder

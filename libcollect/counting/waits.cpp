@@ -67,9 +67,11 @@ void WaitCounter::set_label(Thread& thread, const TaskLabel& label) {
   thread.chain.clear();
 }
 
-// The command's events start there, with no switch to tell of it.
-void WaitCounter::on_exec(const Record& record) {
-  if (settings_.is_of_command && settings_.cpus.empty()) thread_of(record);
+void WaitCounter::on_exec(const Record& record, std::optional<uint32_t> former_tid) {
+  const bool was_counted = former_tid && threads_.contains(*former_tid);
+  if (was_counted) on_life({.pid = record.pid, .tid = *former_tid, .time = record.time}, {.is_over = true});
+  // A command's events start at its exec, with no switch to tell of it.
+  if ((was_counted || settings_.is_of_command) && settings_.cpus.empty()) thread_of(record);
 }
 
 // A thread is often named by its creator, once it is already waiting.

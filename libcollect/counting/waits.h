@@ -28,7 +28,7 @@ class WaitCounter : public EventCounter {
              std::span<const StackFrame> stack) override;
   void accept(const Record& record) override;
   void on_new_mapping() override { ++mappings_; }
-  void on_exec(const Record& record) override;
+  void on_exec(const Record& record, std::optional<uint32_t> former_tid) override;
   void on_rename(const TaskLabel& label) override;
   void begin(std::span<const uint32_t> running_pids, int64_t time) override;
   void end(int64_t time) override;

@@ -84,8 +84,23 @@ void ProcessTable::on_fork(const Record& record, const ForkRecord& fork) {
   if (process) place(record.tid, std::move(process), name);
 }
 
-void ProcessTable::on_name(const Record& record, const NameRecord& name) {
+// When another thread than the main one execs, all others end, and it takes the main one's number.
+std::optional<uint32_t> ProcessTable::promote_surviving_thread(uint32_t pid) {
+  Task* const leader = find(pid, pid);
+  if (leader == nullptr || !leader->has_exited()) return std::nullopt;
+  const auto survivor = std::ranges::find_if(tasks_, [&](const auto& entry) {
+    return entry.second.process == leader->process && !entry.second.has_exited();
+  });
+  if (survivor == tasks_.end()) return std::nullopt;
+  const uint32_t former_tid = survivor->first;
+  leader->coverage = std::move(survivor->second.coverage);
+  tasks_.erase(survivor);
+  return former_tid;
+}
+
+std::optional<uint32_t> ProcessTable::on_name(const Record& record, const NameRecord& name) {
   using Cause = NameRecord::Cause;
+  const auto former_tid = name.cause == Cause::kExec ? promote_surviving_thread(record.pid) : std::nullopt;
   auto process = find_process(record.pid);
   if (name.cause == Cause::kFound && process) {
     // It is emptied in place, since its other threads point at it.
@@ -102,6 +117,7 @@ void ProcessTable::on_name(const Record& record, const NameRecord& name) {
     if (name.cause == Cause::kEither) process->renamed_at = record.time;
   }
   place(record.tid, std::move(process), std::string(name.name));
+  return former_tid;
 }
 
 void ProcessTable::on_exit(Task& task) {

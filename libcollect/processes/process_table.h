@@ -87,7 +87,8 @@ class ProcessTable {
 
   void move_to_cgroup(Task& task, uint64_t id, std::string path);
   void on_fork(const Record& record, const ForkRecord& fork);
-  void on_name(const Record& record, const NameRecord& name);
+  // Returns the number that the thread had before, if an exec has made it the main one.
+  std::optional<uint32_t> on_name(const Record& record, const NameRecord& name);
   // May remove other tasks, which ended long before.
   void on_exit(Task& task);
   // Returns the task if the mapping is that of its new program.
@@ -104,6 +105,7 @@ class ProcessTable {
   void sweep();
 
  private:
+  std::optional<uint32_t> promote_surviving_thread(uint32_t pid);
   void forget_ended_processes();
   std::shared_ptr<Process> find_process(uint32_t pid) const;
   Task& place(uint32_t tid, std::shared_ptr<Process> process, std::string name);

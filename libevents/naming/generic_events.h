@@ -51,7 +51,7 @@ inline constexpr auto kGenericEvents = std::to_array<GenericEvent>({
 // Events that measure time off the CPU.
 inline constexpr std::string_view kOffCpuEvent = "off-cpu";
 inline constexpr std::string_view kWallEvent = "wall";
-inline constexpr std::string_view kOffCpuDescription = "time spent blocked";
+inline constexpr std::string_view kOffCpuDescription = "time from blocking to running again";
 inline constexpr std::string_view kWallDescription = "time spent running or waiting";
 
 }  // namespace opaline

@@ -52,8 +52,10 @@ void explain_markers(const Profile& profile, const Notify& notify) {
                    explain(static_cast<db::UnsampledCause>(std::min<uint64_t>(cause, UINT8_MAX)), event)));
   }
   if (overflowed != 0) {
-    notify(sformat("{} count as {}, since the collector had no room for their details; raise --max-memory",
-                   counted(overflowed, "sample"), db::kMemoryLimitImage));
+    notify(
+        sformat("{} count as {}, since the collector had no room for their details; raise --max-memory, or a "
+                "daemon's --max-size if that is under a tenth of it",
+                counted(overflowed, "sample"), db::kMemoryLimitImage));
   }
 }
 

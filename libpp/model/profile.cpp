@@ -117,10 +117,10 @@ void Profile::add_outcome(const db::RunOutcome& outcome) {
                 counted(outcome.missing_samples, "sample"), event));
   }
   if (!outcome.ended) {
-    add_notice(
-        sformat("the profile of {} is incomplete: it is still being recorded, or it did not end cleanly "
-                "(a killed collector, lost power or failed storage); all that was flushed is reported",
-                event));
+    add_notice(sformat(
+        "the profile of {} is incomplete: it is still being recorded, or it did not end cleanly "
+        "(a killed collector, lost power, failed storage or a damaged end); all that was flushed is reported",
+        event));
   }
 }
 

@@ -71,6 +71,21 @@ def test_a_long_thread_is_never_called_too_short(programs):
     assert "too short" not in report().stderr
 
 
+def test_an_exec_from_another_thread_invents_no_time(programs):
+    record(programs.rhythms, "exec", 200, programs.shares, 200)
+    assert symbols().total() == about(400 * PER_MS, 0.05)
+
+
+@needs_root
+def test_an_exec_from_another_thread_ends_that_threads_life(programs):
+    record(programs.rhythms, "exec", 50, "sleep", 0.5, events="wall")
+    assert symbols()["[unsampled]"] < 50_000
+
+
+def test_a_delay_that_outlasts_the_command_is_named():
+    assert "ended before --delay" in record("--delay=30", "true").stderr
+
+
 def set_uid_copy(program, owner):
     path = Path(shutil.copy(program, "privileged")).resolve()
     os.chown(path, owner, owner)
@@ -95,6 +110,7 @@ def test_a_set_uid_program_that_cannot_be_followed_is_named_with_its_time(progra
     errors = record("sh", "-c", f"{programs.shares} 200; {program} 600; true", **NOBODY).stderr
     assert re.search("privileged is set-uid.*has no samples.*as root", errors)
     assert symbols()["[unsampled]"] == about(600 * PER_MS, 0.05)
+    assert tally("application")["privileged"] == about(600 * PER_MS, 0.05)
     assert "such as set-uid ones" in report().stderr
 
 

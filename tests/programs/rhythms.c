@@ -2,6 +2,7 @@
 //   tick MILLISECONDS       the first quarter of each millisecond is in one function, the rest in another
 //   sleeper MILLISECONDS    one thread sleeps while two others wake each other as fast as they can
 //   burst COUNT [wait]      threads work briefly and end together; prints the milliseconds of CPU time
+//   exec MILLISECONDS COMMAND...   a second thread works, and then execs the command
 //   background COMMAND...   runs the command as a daemon
 #include <pthread.h>
 #include <stdio.h>
@@ -96,12 +97,24 @@ static void burst(long count, int waits) {
   free(threads);
 }
 
+static void* work_and_exec(void* arguments) {
+  char** words = arguments;
+  SPIN_HERE(number(words[0]));
+  execvp(words[1], words + 1);
+  abort();
+}
+
 int main(int argc, char** argv) {
   if (argc < 3) return 2;
   const long amount = (long)number(argv[2]);
   if (strcmp(argv[1], "tick") == 0) tick(amount);
   if (strcmp(argv[1], "sleeper") == 0) sleeper(amount);
   if (strcmp(argv[1], "burst") == 0) burst(amount, argc > 3);
+  if (strcmp(argv[1], "exec") == 0) {
+    pthread_t thread = 0;
+    pthread_create(&thread, NULL, work_and_exec, argv + 2);
+    pthread_join(thread, NULL);
+  }
   if (strcmp(argv[1], "background") == 0 && daemon(1, 0) == 0) return execvp(argv[2], argv + 2);
   return 0;
 }
