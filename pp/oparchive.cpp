@@ -30,8 +30,8 @@ int run(int argc, char** argv) {
     for (const ArchiveEntry& entry : archive.entries) out.print("{}\n", printable(entry.source));
     out.finish();
   } else {
-    write_archive(archive, directory);
-    command.notify(sformat("copied {}; next: opreport {}", counted(archive.entries.size(), "file"),
+    const size_t copied = write_archive(archive, directory, command.notify);
+    command.notify(sformat("copied {}; next: opreport {}", counted(copied, "file"),
                            shell_quoted("archive:" + directory)));
   }
   return 0;

@@ -132,15 +132,17 @@ class ArchiveList {
   std::map<std::string, std::string> sources_;  // each with its first place
 };
 
-void copy_file(const std::string& source, const std::string& target) {
+std::error_code copy_file(const std::string& source, const std::string& target) {
   std::error_code error;
-  fs::copy_file(source, target, fs::copy_options::overwrite_existing, error);
+  // Read first, so that a source that is deleted during the copy is still archived whole.
+  const fs::file_time_type modified = fs::last_write_time(source, error);
+  if (!error) fs::copy_file(source, target, fs::copy_options::overwrite_existing, error);
   // A copy is data: it must not run with the rights of whoever archived it.
   if (!error)
     fs::permissions(target, fs::perms::set_uid | fs::perms::set_gid, fs::perm_options::remove, error);
   // OProfile's sessions know their binaries by this time.
-  if (!error) fs::last_write_time(target, fs::last_write_time(source), error);
-  if (error) throw file_error("cannot copy " + source, error.value());
+  if (!error) fs::last_write_time(target, modified, error);
+  return error;
 }
 
 // The names of the binaries tell nearly as much as the samples do.
@@ -166,13 +168,14 @@ Archive list_archive(Report& report, std::vector<db::Outline> segments, const No
   return {list.take(), std::ranges::any_of(report.profile.directories, db::is_closed)};
 }
 
-void write_archive(const Archive& archive, const std::string& directory) {
+size_t write_archive(const Archive& archive, const std::string& directory, const Notify& notify) {
   if (real_path(directory) == "/" || is_directory(directory + std::string(kArchiveSession))) {
     throw Error("cannot archive into " + directory, "it is the root directory, or holds a session already",
                 "choose a new directory");
   }
   StagedDirectory staged(directory);
   if (archive.is_closed) db::close_directory(staged.path());
+  size_t left_out = 0;
   for (const auto& [source, place, bytes] : archive.entries) {
     const std::string target = staged.path() + place;
     make_directories(std::string(directory_name(target)));
@@ -180,12 +183,20 @@ void write_archive(const Archive& archive, const std::string& directory) {
       Output out(target);
       out.write(*bytes);
       out.finish();
-    } else {
-      copy_file(source, target);
+      continue;
+    }
+    const std::error_code error = copy_file(source, target);
+    const bool holds_samples = place.starts_with(kArchiveSession);
+    if (error == std::errc::no_such_file_or_directory && !holds_samples) {
+      notify(source + " is left out: it was deleted while the archive was being written");
+      ++left_out;
+    } else if (error) {
+      throw file_error("cannot copy " + source, error.value());
     }
   }
   if (archive.is_closed && db::is_closed(staged.path())) close_tree(staged.path());
   staged.commit();
+  return archive.entries.size() - left_out;
 }
 
 }  // namespace opaline

@@ -27,6 +27,7 @@ struct Archive {
 Archive list_archive(Report& report, std::vector<db::Outline> segments, const Notify& notify);
 
 // It appears whole or not at all. Throws Error, also if `directory` already holds a session.
-void write_archive(const Archive& archive, const std::string& directory);
+// Returns how many files it copied. A binary that has been deleted meanwhile is left out, with a notice.
+size_t write_archive(const Archive& archive, const std::string& directory, const Notify& notify);
 
 }  // namespace opaline

@@ -13,10 +13,12 @@ from support.tools import (
     can_record,
     finish,
     needs_root,
+    parse_folded,
     record,
     report,
     run,
     segments,
+    stacks,
     start,
     start_recording,
     symbols,
@@ -145,6 +147,19 @@ def test_a_failed_archive_leaves_nothing(programs):
     for trap in ("trap '' XFSZ", ":"):
         assert run("sh", "-c", f"{trap}; ulimit -f 8; oparchive --session-dir=s -o new/copy", status=None).returncode
         assert os.listdir() == ["s"]
+
+
+def test_binaries_that_are_deleted_while_an_archive_is_written_are_left_out(programs):
+    for name in ("one", "two"):
+        shutil.copy(programs.shares, name)
+    record("sh", "-c", "./one 30; ./two 30")
+    pause_in_first_copy = "strace -o trace -e trace=sendfile -e inject=sendfile:delay_enter=3s:when=1".split()
+    archiver = start(*pause_in_first_copy, "oparchive", "--session-dir=s", "-o", "copy")
+    wait_until(lambda: Path("trace").exists() and "sendfile" in Path("trace").read_text())
+    for name in ("one", "two"):
+        os.unlink(name)
+    assert "is left out: it was deleted" in finish(archiver)
+    assert parse_folded(run("opreport", "--format=folded", "archive:copy").stdout) == stacks()
 
 
 def test_a_recording_that_is_killed_before_its_first_samples_displaces_nothing(programs):
