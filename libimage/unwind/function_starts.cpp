@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "libimage/unwind/arm_exidx.h"
-#include "libimage/unwind/cfi_table.h"
 #include "libimage/unwind/inference/function_survey.h"
 
 namespace opaline {
@@ -78,44 +77,71 @@ class Sweep {
   }
 
   static constexpr size_t kStepsForAByte = 16;
+  static constexpr size_t kBytesOfCallees = 256;  // which lie outside the range
 
   Code& code_;
   Callees& callees_;
   AddressRange range_;
   std::vector<uint64_t>& starts_;
   std::vector<bool> is_taken_;
-  Budget budget_{size() * kStepsForAByte};
+  Budget budget_{(size() + kBytesOfCallees) * kStepsForAByte};
 };
 
-// The parts of code sections outside the sorted `functions`. Stubs have names of their own.
-std::vector<AddressRange> code_outside(const ElfFile& file, const std::vector<AddressRange>& functions) {
+// Stubs have names of their own. Without section headers, segments must do.
+std::vector<AddressRange> code_of(const ElfFile& file) {
   std::vector<AddressRange> ranges;
   uint64_t left = std::min(file.size(), kMostCode);
+  const auto add = [&](uint64_t start, uint64_t size) {
+    if (size > left || start > UINT64_MAX / 2) return;
+    left -= size;
+    ranges.push_back({start, start + size});
+  };
   for (const Section& section : file.sections()) {
-    const uint64_t end = section.sh_addr + section.sh_size;
-    if (!section.is_code() || section.name.find("plt") != std::string::npos || section.sh_size > left) continue;
-    left -= section.sh_size;
-    uint64_t start = section.sh_addr;
-    auto next = std::ranges::lower_bound(functions, start, {}, &AddressRange::start);
-    for (; next != functions.end() && next->start < end; ++next) {
-      if (start < next->start) ranges.push_back({start, next->start});
-      start = std::max(start, next->end);
-    }
-    if (start < end) ranges.push_back({start, end});
+    if (section.is_code() && section.name.find("plt") == std::string::npos) add(section.sh_addr, section.sh_size);
   }
+  if (!ranges.empty()) return ranges;
+  for (const CodeSegment& segment : file.code_segments()) add(segment.address, segment.size);
   return ranges;
+}
+
+// What lies between the sorted `functions`.
+std::vector<AddressRange> gaps_between(const std::vector<AddressRange>& functions) {
+  std::vector<AddressRange> gaps;
+  uint64_t start = 0;
+  for (const AddressRange& function : functions) {
+    if (start < function.start) gaps.push_back({start, function.start});
+    start = std::max({start, function.start, function.end});
+  }
+  gaps.push_back({start, UINT64_MAX});
+  return gaps;
+}
+
+// The parts of `ranges` within the sorted, disjoint `limits`.
+std::vector<AddressRange> clipped(const std::vector<AddressRange>& ranges, std::span<const AddressRange> limits) {
+  std::vector<AddressRange> parts;
+  for (const AddressRange& range : ranges) {
+    auto limit = std::ranges::upper_bound(limits, range.start, {}, &AddressRange::end);
+    for (; limit != limits.end() && limit->start < range.end; ++limit)
+      parts.push_back({std::max(range.start, limit->start), std::min(range.end, limit->end)});
+  }
+  return parts;
 }
 
 }  // namespace
 
 std::vector<uint64_t> find_function_starts(const ElfFile& file) {
+  constexpr AddressRange kEverything{0, UINT64_MAX};
+  return find_function_starts(file, {&kEverything, 1});
+}
+
+std::vector<uint64_t> find_function_starts(const ElfFile& file, std::span<const AddressRange> wanted) {
   std::vector<uint64_t> starts = exidx_starts(file);
   const std::vector<AddressRange> functions = CfiTable(file, CfiTable::Source::kEhFrame, kTableMemory).functions();
   for (const AddressRange& function : functions) starts.push_back(function.start);
   if (std::optional<Code> code = Code::of(file)) {
     if (file.header().e_entry != 0) starts.push_back(code->without_mode(file.header().e_entry));
     Callees callees(*code);
-    for (const AddressRange& range : code_outside(file, functions)) Sweep(*code, callees, range, starts).run();
+    for (const AddressRange& range : clipped(clipped(code_of(file), wanted), gaps_between(functions))) Sweep(*code, callees, range, starts).run();
   }
   std::ranges::sort(starts);
   starts.erase(std::unique(starts.begin(), starts.end()), starts.end());

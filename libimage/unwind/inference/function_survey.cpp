@@ -15,8 +15,8 @@ class Surveyor {
     for (; !walk_.is_done() && survey_.is_sound; walk_.advance()) {
       const PathWalk::Path& path = walk_.path();
       if (!fits_function()) {
-        // Once a return has fitted, the fault is rather with a call that does not return.
-        survey_.is_sound = survey_.returns && path.calls > 0;
+        // Once a way out has fitted, the fault is rather with a call that does not return as expected.
+        survey_.is_sound = (survey_.returns || has_tail_call_) && path.calls > 0;
         walk_.end_path();
         continue;
       }
@@ -38,8 +38,10 @@ class Surveyor {
     }
     if (instruction.is_call()) return fits_call();
     if (instruction.flow == Flow::kReturn || instruction.flow == Flow::kTailCall) return fits_return();
-    if (instruction.flow == Flow::kIndirectJump && !survey_.at_switch && !is_balanced_return(cpu_, state, instruction))
-      survey_.at_switch = state;
+    if (instruction.flow != Flow::kIndirectJump) return true;
+    const bool is_frameless = is_balanced_return(cpu_, state, instruction);
+    has_tail_call_ |= is_frameless;
+    if (!is_frameless && !survey_.at_switch) survey_.at_switch = state;
     return true;
   }
 
@@ -72,6 +74,7 @@ class Surveyor {
   uint64_t start_;
   PathWalk walk_;
   FunctionSurvey survey_;
+  bool has_tail_call_ = false;
 };
 
 }  // namespace

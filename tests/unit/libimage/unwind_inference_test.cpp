@@ -223,6 +223,8 @@ TEST(FunctionStarts, IncludeThoseThatNothingCallsButNotCasesOrData) {
                                  {"b508 4798 bd08"}});     // push {r3, lr}; blx r3; pop {r3, pc}
   EXPECT_THAT(find_function_starts(*listing.file),
               testing::ElementsAre(listing.address_of(0), listing.address_of(3), listing.address_of(4)));
+  const AddressRange last{listing.address_of(4), listing.address_of(5)};
+  EXPECT_THAT(find_function_starts(*listing.file, {&last, 1}), testing::ElementsAre(last.start));
 }
 
 TEST(Inference, GivesUpOnCodeThatGoesOnAndOnBranching) {
