@@ -84,7 +84,7 @@ void expect_same_rule(const UnwindRule& rule, Dwarf_Frame* frame) {
 int compare_with_libdw(const std::string& path) {
   const auto file = ElfFile::open(path);
   const Cpu* const cpu = file ? find_cpu(*file) : nullptr;
-  if (cpu == nullptr) return 0;
+  if (cpu == nullptr || cpu->machine == EM_MIPS) return 0;  // libdw 0.188 gives no frames for MIPS
   CfiTable table(*file, CfiTable::Source::kEhFrame, 0);
   const ElfHandle elf = file->new_handle();
   const std::unique_ptr<Dwarf_CFI, int (*)(Dwarf_CFI*)> reference(dwarf_getcfi_elf(elf.get()), dwarf_cfi_end);
