@@ -10,6 +10,7 @@ from support import perf_data
 from support.board import Board
 from support.tools import build_id, report, run, share, stacks, symbols
 
+IN_LIBC = r"libc.so.6\+0x\w+"  # a function without a symbol
 PATTERNS = {
     "callback": r"main;outer;sorter;.*compare;leaf",
     "signal": "main;interrupted;[^;]+;handler;leaf",
@@ -44,7 +45,7 @@ def test_aarch64(programs, flags):
     board.install("stacks", "-fomit-frame-pointer", *flags)
     record_each(board)
     assert_whole()
-    assert_thread_starts(r"\[libc.so.6\];\[libc.so.6\]")
+    assert_thread_starts(f"{IN_LIBC};{IN_LIBC}")
 
 
 def test_a_stripped_armhf_program_with_ordinary_flags(programs):
@@ -52,7 +53,35 @@ def test_a_stripped_armhf_program_with_ordinary_flags(programs):
     board.install("stacks", stripped=True)
     record_each(board, "--root=sysroot", "-p", "libc6-dbg")
     assert_whole()
-    assert_thread_starts(r"\[libc.so.6\];start_thread")
+    assert_thread_starts(f"{IN_LIBC};start_thread")
+
+
+def test_a_stripped_armhf_program_with_no_tables_and_no_twin(programs):
+    board = Board("armhf", programs)
+    board.install("stacks", "-g0", '-DOTHER_ISA=__attribute__((target("arm")))', stripped=True)
+    record_each(board)
+    assert_whole("--root=sysroot")
+    assert_thread_starts(f"{IN_LIBC};{IN_LIBC}", "--root=sysroot")
+
+
+STOCK_PROGRAMS = {
+    "busybox": "/bin/busybox awk 'BEGIN { for (i = 0; i < 30000; i++) a[i % 500] = i / 7 i }'",
+    "gzip": "/bin/gzip -9c /bin/busybox",
+    "openssl": "openssl speed -seconds 1 -bytes 1024 sha256 aes-128-cbc rsa1024",
+    "sqlite3": "sqlite3 :memory: 'with recursive n(i) as (select 1 union all select i + 1 from n where i < 50000) "
+    "select count(distinct hex(i * i)) from n'",
+    "lua": "lua5.4 -e 't = {} for i = 1, 30000 do t[i] = tostring(i * i % 977) end table.sort(t)'",
+    "troff": "troff -Tascii /tmp/words",
+}
+
+
+def test_debians_own_armhf_programs_have_whole_stacks(programs):
+    script = "seq 30000 >/tmp/words\n"
+    script += "".join(f"operf -g -d {name} {command} >/dev/null\n" for name, command in STOCK_PROGRAMS.items())
+    packages = [f"-p{name}" for name in ("gzip", "openssl", "sqlite3", "lua5.4", "groff-base")]
+    Board("armhf", programs, tools=["operf"]).run(script, *packages)
+    whole = {name: share(stacks(session=name), lambda stack: "[cut]" not in stack) for name in STOCK_PROGRAMS}
+    assert min(whole.values()) >= 95, whole
 
 
 def test_f10_f29_arm_and_thumb_with_exception_tables_only(programs):
@@ -60,8 +89,7 @@ def test_f10_f29_arm_and_thumb_with_exception_tables_only(programs):
     board.install("stacks", "-g0", "-funwind-tables", '-DOTHER_ISA=__attribute__((target("arm")))', stripped=True)
     record_each(board)
     assert_whole("--root=sysroot")
-    # The C library has no exception tables for the start of a thread.
-    assert_thread_starts(r"\[cut\];\[libc.so.6\]", "--root=sysroot")
+    assert_thread_starts(f"{IN_LIBC};{IN_LIBC}", "--root=sysroot")
     assert not any("$" in stack for stack in stacks("--root=sysroot", session="callback"))
     listing = run("opannotate", "--session-dir=callback", "--root=sysroot", "-a", "-i", "leaf").stdout
     addresses = [int(address, 16) for address in re.findall(r": +([0-9a-f]+):\t", listing)]
