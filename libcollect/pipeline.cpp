@@ -16,6 +16,7 @@ MemoryShares::MemoryShares(size_t limit) {
   // A larger table would save little disk.
   segment_tables = std::min<size_t>(rest / 12, 5 << 19);
   jit = rest / 12;
+  deep_stacks = rest / 15;
 }
 
 Pipeline::Pipeline(PipelineOptions options, ProcessLookup& lookup, KernelCode& kernel)
@@ -26,8 +27,7 @@ Pipeline::Pipeline(PipelineOptions options, ProcessLookup& lookup, KernelCode& k
       jits_(lookup, options_.memory.jit),
       walker_(images_, kernel,
               [this](Process& process) -> JitCode& { return jits_.code_of(process, round_); },
-              options_.source.machine.architecture, options_.source.byte_order,
-              {options_.deepest_stack, options_.source.longest_chain}),
+              options_.source, {options_.deepest_stack, options_.memory.deep_stacks, lookup.is_live()}),
       other_namespace_(lookup.hides_other_namespaces() ? make_marker(db::kOtherNamespaceImage) : nullptr) {
   for (const SourceEvent& event : options_.source.events) {
     const CounterSetup setup{.event = event,
@@ -72,7 +72,7 @@ std::optional<TaskLabel> Pipeline::label_if_known(uint32_t pid, uint32_t tid) {
 std::span<const StackFrame> Pipeline::walk(const Record& record, const SampleRecord& sample, Task& task) {
   if (is_in_gap_ && is_real_task(record.pid)) return walker_.walk_kernel_only(sample, *unknown_, round_);
   if (record.pid == 0 && other_namespace_) return walker_.walk_kernel_only(sample, *other_namespace_, round_);
-  return walker_.walk(sample, *task.process, time_of(record), round_);
+  return walker_.walk(sample, task, time_of(record), round_);
 }
 
 bool Pipeline::is_wanted(const Task& task, const StackFrame& leaf) const {
@@ -97,7 +97,11 @@ void Pipeline::on(const Record& record, const SampleRecord& sample) {
   SampleRecord wanted = sample;
   if (!event.has_stacks && !is_idle_task) wanted.chain = {};
   const auto stack = walk(record, wanted, task);
-  event.counter->count(record, sample, label, is_wanted(task, stack.front()) ? stack : stack.first(0));
+  if (!is_wanted(task, stack.front())) return event.counter->count(record, sample, label, {});
+  if (!walker_.is_unfinished()) return event.counter->count(record, sample, label, stack);
+  if (EventCounter::CountStack count = event.counter->count_later(record, sample, label))
+    return walker_.finish_later(std::move(count));
+  event.counter->count(record, sample, label, walker_.finish_now());
 }
 
 bool Pipeline::needs_running_pids() const {
@@ -197,6 +201,7 @@ bool Pipeline::wants_flush() {
 }
 
 std::vector<PendingSlice> Pipeline::take_slices(const db::TimeSpan& time) {
+  walker_.end_slice();
   const int64_t now = lookup_.end_of_slice(time);
   jits_.take_names(now, [&](CodeImage& image, const NamedRange& name) {
     for (EventState& event : events_) event.counter->slice().add_symbol(image, name);

@@ -20,6 +20,7 @@ struct MemoryShares {
   size_t slices;  // the one being counted; the one being written takes as much again
   size_t segment_tables;
   size_t jit;
+  size_t deep_stacks;  // for finishing those that leave the copy
 };
 
 enum class IdleSamples : uint8_t {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "libcollect/counting/slice_builder.h"
@@ -56,6 +57,13 @@ class EventCounter {
   // `stack` is empty for a sample that the user does not want.
   virtual void count(const Record& record, const SampleRecord& sample, const TaskLabel& label,
                      std::span<const StackFrame> stack) = 0;
+  using CountStack = std::function<void(std::span<const StackFrame>)>;
+  // As `count`, for a sample whose stack comes later, but before `take_slice`. Null, with nothing done, if
+  // the stack is needed now.
+  virtual CountStack count_later(const Record& /*record*/, const SampleRecord& /*sample*/,
+                                 const TaskLabel& /*label*/) {
+    return nullptr;
+  }
   // Any other record of this event.
   virtual void accept(const Record& record) = 0;
   virtual void on_new_mapping() {}

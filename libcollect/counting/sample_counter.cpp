@@ -16,15 +16,31 @@ SampleCounter::SampleCounter(const Settings& settings, TaskDirectory& tasks)
     periods_.emplace(settings.event.period);
 }
 
-void SampleCounter::count(const Record& record, const SampleRecord& sample, const TaskLabel& label,
-                          std::span<const StackFrame> stack) {
+db::Amount SampleCounter::admit(const Record& record, const SampleRecord& sample, const TaskLabel& label) {
   label.task.covered_on(settings_.index, record.cpu) += sample.period;
   ledger_.note_sample(sample.period);
-  const db::Amount amount{periods_ ? periods_->take(sample.period) : 1,
-                          settings_.event.period == 0 ? sample.period : 0};
-  if (amount.samples == 0 || stack.empty()) return;
+  return {periods_ ? periods_->take(sample.period) : 1, settings_.event.period == 0 ? sample.period : 0};
+}
+
+auto SampleCounter::stack_counter(const Record& record, const TaskLabel& label, db::Amount amount) {
   const uint32_t thread = slice().thread_id(label.version(), [&] { return label.describe(); });
-  slice().count(thread, settings_.separate_cpus ? record.cpu : db::kNone, stack, amount);
+  const uint32_t cpu = settings_.separate_cpus ? record.cpu : db::kNone;
+  return [this, thread, cpu, amount](std::span<const StackFrame> stack) {
+    slice().count(thread, cpu, stack, amount);
+  };
+}
+
+void SampleCounter::count(const Record& record, const SampleRecord& sample, const TaskLabel& label,
+                          std::span<const StackFrame> stack) {
+  const db::Amount amount = admit(record, sample, label);
+  if (amount.samples != 0 && !stack.empty()) stack_counter(record, label, amount)(stack);
+}
+
+EventCounter::CountStack SampleCounter::count_later(const Record& record, const SampleRecord& sample,
+                                                    const TaskLabel& label) {
+  const db::Amount amount = admit(record, sample, label);
+  if (amount.samples == 0) return [](std::span<const StackFrame> /*stack*/) {};
+  return stack_counter(record, label, amount);
 }
 
 void SampleCounter::accept(const Record& record) {

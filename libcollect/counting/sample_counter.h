@@ -22,6 +22,7 @@ class SampleCounter : public EventCounter {
 
   void count(const Record& record, const SampleRecord& sample, const TaskLabel& label,
              std::span<const StackFrame> stack) override;
+  CountStack count_later(const Record& record, const SampleRecord& sample, const TaskLabel& label) override;
   void accept(const Record& record) override;
   PendingSlice take_slice(int64_t now) override;
 
@@ -32,6 +33,9 @@ class SampleCounter : public EventCounter {
   void close(FinalAccount account);
 
  private:
+  // Enters a sample in the accounts, and returns what it counts for.
+  db::Amount admit(const Record& record, const SampleRecord& sample, const TaskLabel& label);
+  auto stack_counter(const Record& record, const TaskLabel& label, db::Amount amount);
   void on_tally(const Record& record, const TallyRecord& tally);
   void pay(std::vector<UnsampledLedger::Charge> charges);
   void scale_up(db::Slice& slice);

@@ -12,6 +12,7 @@ class LiveProcesses : public ProcessLookup {
   [[nodiscard]] int64_t local_time(int64_t record_time) const override { return record_time; }
   [[nodiscard]] int64_t end_of_slice(const db::TimeSpan& /*slice*/) const override { return monotonic_now(); }
   [[nodiscard]] bool is_this_boot() const override { return true; }
+  [[nodiscard]] bool is_live() const override { return true; }
   [[nodiscard]] bool hides_other_namespaces() const override { return is_in_pid_namespace(); }
 
   void replay(uint32_t pid, RecordSink& sink) const override { replay_process(pid, sink); }

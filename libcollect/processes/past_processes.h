@@ -18,6 +18,7 @@ class PastProcesses : public ProcessLookup {
   [[nodiscard]] int64_t local_time(int64_t /*record_time*/) const override { return recording_.end; }
   [[nodiscard]] int64_t end_of_slice(const db::TimeSpan& slice) const override { return slice.end; }
   [[nodiscard]] bool is_this_boot() const override { return recording_.is_this_boot; }
+  [[nodiscard]] bool is_live() const override { return false; }
   [[nodiscard]] bool hides_other_namespaces() const override { return false; }
 
   void replay(uint32_t /*pid*/, RecordSink& /*sink*/) const override {}

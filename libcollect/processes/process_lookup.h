@@ -39,6 +39,8 @@ class ProcessLookup {
   [[nodiscard]] virtual int64_t end_of_slice(const db::TimeSpan& slice) const = 0;
   // Whether the processes ran on this machine, since it last booted.
   [[nodiscard]] virtual bool is_this_boot() const = 0;
+  // Whether they run while their records are read.
+  [[nodiscard]] virtual bool is_live() const = 0;
   // Whether pid 0 stands for the tasks of other pid namespaces, and not for the idle task.
   [[nodiscard]] virtual bool hides_other_namespaces() const = 0;
 

@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include "libevents/sampling/sampling_plan.h"
+#include "libutil/clock.h"
+
 namespace opaline {
 namespace {
 
 using db::CutCause;
 
 constexpr size_t kDeepestInAHurry = 8;
-constexpr size_t kPrefetched = 3 << 10;
 
 // The addresses that follow a context marker, up to the next one.
 std::span<const uint64_t> chain_part(std::span<const uint64_t> chain, uint64_t context) {
@@ -24,14 +26,37 @@ bool is_near(uint64_t sampled, uint64_t interrupted) {
   return std::max(sampled, interrupted) - std::min(sampled, interrupted) <= kNear;
 }
 
-// Leaves out the Thumb bit, or the signature above the highest address in use.
-uint64_t code_address_mask(const Cpu& cpu, const AddressSpace& space) {
-  if (cpu.machine == EM_ARM) return ~uint64_t{1};
-  if (cpu.machine != EM_AARCH64) return UINT64_MAX;
-  return (uint64_t{1} << std::clamp<uint64_t>(std::bit_width(space.highest_address() - 1), 36, 52)) - 1;
+// Looks are as frequent as samples, within bounds.
+int64_t interval_between_looks(const SourceDescription& source) {
+  constexpr int64_t kShortest = kMillisecond;
+  int64_t interval = 50 * kMillisecond;
+  for (const SourceEvent& event : source.events) {
+    const db::Event& description = event.description;
+    int64_t between_samples =
+        description.counts_nanoseconds() ? static_cast<int64_t>(description.period) : kShortest;
+    if (description.frequency != 0 && !description.is_duration())
+      between_samples = kSecond / static_cast<int64_t>(description.frequency);
+    interval = std::min(interval, between_samples);
+  }
+  return std::max(interval, kShortest);
 }
 
 }  // namespace
+
+StackWalker::StackWalker(ImageRegistry& images, KernelCode& kernel, JitOf jit_of,
+                         const SourceDescription& source, StackLimits limits)
+    : kernel_(kernel),
+      architecture_(source.machine.architecture),
+      order_(source.byte_order),
+      deepest_(limits.deepest),
+      longest_chain_(source.longest_chain),
+      sources_{images, std::move(jit_of), GoImages(limits.memory / 8)} {
+  if (limits.may_read_processes && source.has_monotonic_times) {
+    finisher_.emplace(sources_, StackFinisher::Settings{.interval = interval_between_looks(source),
+                                                        .memory_limit = limits.memory / 8 * 7,
+                                                        .deepest = deepest_});
+  }
+}
 
 bool StackWalker::add_kernel_frames(const SampleRecord& sample, uint64_t round) {
   frames_.clear();
@@ -53,12 +78,12 @@ bool StackWalker::add_kernel_frames(const SampleRecord& sample, uint64_t round) 
   return false;
 }
 
-bool StackWalker::has_same_callers(uint64_t sampled, uint64_t interrupted, const Mapping* mapping) {
+bool StackWalker::has_same_callers(uint64_t sampled, uint64_t interrupted) {
   if (sampled == interrupted) return true;
+  const Mapping* const mapping = walker_.last_mapping();
   if (mapping == nullptr || interrupted < mapping->start || interrupted >= mapping->end) return false;
   const StackFrame& frame = frames_.back();
-  UnwindTables* const tables =
-      frame.image == mapping->image.get() ? images_.unwind_tables_of(*frame.image) : nullptr;
+  UnwindTables* const tables = walker_.last_tables();
   const auto function = tables == nullptr ? std::nullopt : tables->function_start(frame.offset);
   if (!function) return is_near(sampled, interrupted);
   const uint64_t later = frame.offset + (interrupted - sampled);
@@ -67,136 +92,128 @@ bool StackWalker::has_same_callers(uint64_t sampled, uint64_t interrupted, const
          tables->rule_at(later, CodePosition::kInterrupted) == rule;
 }
 
-Mapping* StackWalker::add_user_frame(uint64_t address) {
-  if (last_mapping_ == nullptr || address < last_mapping_->start || address >= last_mapping_->end) {
-    last_mapping_ = process_->space.find(address);
-    if (last_mapping_ == nullptr) return nullptr;
-  }
-  Mapping& mapping = *last_mapping_;
-  if (CodeImage* const image = images_.image_of(process_->pid, mapping)) {
-    frames_.push_back({image, address - mapping.start + mapping.offset});
-  } else {
-    JitCode& jit = jit_of_(*process_);
-    frames_.push_back({&jit.image(), jit.site_at(address, time_)});
-  }
-  return &mapping;
-}
-
-void StackWalker::follow_chain(const SampleRecord& sample) {
+void StackWalker::follow_chain(const SampleRecord& sample, const Process& process) {
   const auto chain = chain_part(sample.chain, PERF_CONTEXT_USER);
   if (sample.mode == CpuMode::kUser) {
-    const Mapping* const mapping = add_user_frame(sample.ip);
-    if (mapping == nullptr) frames_.push_back({unknown_.get(), 0});
-    if (sample.is_precise && !chain.empty() && !has_same_callers(sample.ip, chain[0], mapping))
+    if (!walker_.add_frame(sample.ip)) frames_.push_back({unknown_.get(), 0});
+    if (sample.is_precise && !chain.empty() && !has_same_callers(sample.ip, chain[0]))
       return cut(CutCause::kSkid);
-  } else if (!chain.empty() && add_user_frame(chain[0]) == nullptr) {
+  } else if (!chain.empty() && !walker_.add_frame(chain[0])) {
     return cut(CutCause::kNoUserStack);
   }
   // Only a kernel thread's stack is whole without a user's part.
-  if (chain.empty() && sample.wants_stack && process_->space.highest_address() != 0)
+  if (chain.empty() && sample.wants_stack && process.space.highest_address() != 0)
     return cut(CutCause::kNoUserStack);
   for (size_t i = 1; i < chain.size() && chain[i] != 0; ++i) {
     if (frames_.size() >= deepest_) return cut(CutCause::kTooDeep);
-    if (add_user_frame(chain[i] - 1) == nullptr) return cut(CutCause::kNoFramePointer);
+    if (!walker_.add_frame(chain[i] - 1)) return cut(CutCause::kNoFramePointer);
   }
   if (chain_part(sample.chain, PERF_CONTEXT_KERNEL).size() + chain.size() >= longest_chain_)
     cut(CutCause::kTooDeep);
 }
 
-const UnwindRule& StackWalker::rule_for_last_frame(const Mapping& mapping, const Cpu& cpu,
-                                                   CodePosition position) {
-  const StackFrame& frame = frames_.back();
-  if (frame.image != mapping.image.get()) return frame_pointer_rule_;
-  UnwindTables* const tables = images_.unwind_tables_of(*frame.image);
-  return tables != nullptr && tables->cpu() == &cpu ? tables->rule_at(frame.offset, position) : no_rule_;
-}
-
-bool StackWalker::last_frame_is_caller(const Mapping& mapping) {
-  const StackFrame& caller = frames_.back();
-  const StackFrame& callee = frames_[frames_.size() - 2];
-  if (caller.image != mapping.image.get()) return true;  // generated code cannot be read
-  UnwindTables* const tables = images_.unwind_tables_of(*caller.image);
-  const auto target = callee.image == caller.image ? std::optional(callee.offset) : std::nullopt;
-  return tables != nullptr && tables->is_caller(caller.offset, target);
-}
-
-CutCause StackWalker::cause_of(StepResult result, const SampleRecord& sample) const {
-  if (result == StepResult::kPastCopy)
-    return sample.stack_is_whole ? CutCause::kNoUserStack : CutCause::kStackCopy;
-  if (result == StepResult::kBadFrame) return CutCause::kBadFrame;
-  const auto& tables = frames_.back().image->unwind_tables;
-  return tables && tables->is_over_limit() ? CutCause::kMemoryLimit : CutCause::kNoTables;
-}
-
-void StackWalker::unwind(const SampleRecord& sample, const Cpu& cpu) {
-  Registers registers = registers_from_sample(cpu, sample.register_mask, sample.registers);
-  const StackCopy stack{registers.values[cpu.sp], sample.stack, order_};
-  const uint64_t mask = code_address_mask(cpu, process_->space);
-  const size_t deepest = sample.is_behind ? std::min(frames_.size() + kDeepestInAHurry, deepest_) : deepest_;
-  const auto chain = chain_part(sample.chain, PERF_CONTEXT_USER);
-  const uint64_t interrupted = chain.empty() ? registers.values[cpu.pc] : chain[0];
-  if (sample.mode == CpuMode::kUser) registers.set(cpu.pc, sample.ip);
-  size_t fetched = 0;
-  CodePosition position = CodePosition::kInterrupted;
-  CutCause cause_if_unmapped = CutCause::kNoUserStack;
-  bool was_inferred = false;
-  for (;;) {
-    // Another CPU wrote the copy, and the walk would wait for each line of it in turn.
-    const uint64_t wanted =
-        std::min<uint64_t>(registers.values[cpu.sp] - stack.start + kPrefetched, stack.bytes.size());
-    for (; fetched < wanted; fetched += 64) __builtin_prefetch(&stack.bytes[fetched]);
-    const Mapping* const mapping =
-        add_user_frame((registers.values[cpu.pc] & mask) - (position == CodePosition::kInCall ? 1 : 0));
-    if (mapping == nullptr) {
-      if (frames_.empty()) frames_.push_back({unknown_.get(), 0});
-      return cut(cause_if_unmapped);
-    }
-    if (sample.is_precise && frames_.size() == 1 && !has_same_callers(sample.ip, interrupted, mapping))
-      return cut(CutCause::kSkid);
-    if (was_inferred && !last_frame_is_caller(*mapping)) {
-      frames_.pop_back();
-      return cut(CutCause::kNoTables);
-    }
-    const UnwindRule& rule = rule_for_last_frame(*mapping, cpu, position);
-    // Nothing called the code that a signal handler returns to.
-    if (rule.kind == UnwindRule::Kind::kSignal && position == CodePosition::kInCall) ++frames_.back().offset;
-    const StepResult result = step_to_caller(cpu, rule, stack, registers);
-    if (result == StepResult::kOutermost) return;
-    if (result != StepResult::kMoved) return cut(cause_of(result, sample));
-    if (frames_.size() >= deepest) return cut(sample.is_behind ? CutCause::kFellBehind : CutCause::kTooDeep);
-    position = rule.kind == UnwindRule::Kind::kSignal ? CodePosition::kInterrupted : CodePosition::kInCall;
-    was_inferred = rule.is_inferred;
-    const bool had_tables = rule.kind != UnwindRule::Kind::kFramePointer && !rule.is_inferred;
-    cause_if_unmapped = had_tables ? CutCause::kBadFrame : CutCause::kNoTables;
+CutCause StackWalker::cause_of(WalkEnd end, const SampleRecord& sample) const {
+  // The kernel shortens the largest copy to make room for the rest of the record.
+  constexpr size_t kRestOfRecord = 2 << 10;
+  switch (end) {
+    case WalkEnd::kPastCopy:
+      if (sample.stack_is_whole) return CutCause::kNoUserStack;
+      return sample.stack.size() + kRestOfRecord > kLargestStackSize ? CutCause::kLargestCopy
+                                                                     : CutCause::kStackCopy;
+    case WalkEnd::kOtherStack:
+      return CutCause::kOtherStack;
+    case WalkEnd::kTooDeep:
+      return sample.is_behind ? CutCause::kFellBehind : CutCause::kTooDeep;
+    case WalkEnd::kBadFrame:
+      return CutCause::kBadFrame;
+    default:
+      const auto& tables = frames_.back().image->unwind_tables;
+      return tables && tables->is_over_limit() ? CutCause::kMemoryLimit : CutCause::kNoTables;
   }
+}
+
+void StackWalker::unwind(const SampleRecord& sample, const Cpu& cpu, Task& task, int64_t time) {
+  SampledState sampled{.cursor = {&cpu, registers_from_sample(cpu, sample.register_mask, sample.registers)},
+                       .stack = {0, sample.stack, order_},
+                       .chain = chain_part(sample.chain, PERF_CONTEXT_USER)};
+  Registers& registers = sampled.cursor.registers;
+  sampled.stack.start = sampled.cursor.sp();
+  const uint64_t interrupted = sampled.chain.empty() ? registers.values[cpu.pc] : sampled.chain[0];
+  if (sample.mode == CpuMode::kUser) registers.set(cpu.pc, sample.ip);
+  const size_t deepest = sample.is_behind ? std::min(frames_.size() + kDeepestInAHurry, deepest_) : deepest_;
+  const bool has_nothing_to_copy = sample.mode == CpuMode::kKernel && sample.stack.empty();
+
+  if (!walker_.add_frame(sampled.cursor)) {
+    // During an exec, the old program is gone and the new one has not begun: there are no other frames.
+    if (has_nothing_to_copy) return;
+    if (frames_.empty()) frames_.push_back({unknown_.get(), 0});
+    return cut(CutCause::kNoUserStack);
+  }
+  if (sample.is_precise && frames_.size() == 1 && !has_same_callers(sample.ip, interrupted))
+    return cut(CutCause::kSkid);
+
+  Cursor last = sampled.cursor;
+  const WalkEnd end = walker_.unwind(last, sampled.stack, {.deepest = deepest});
+  if (end == WalkEnd::kRoot || end == WalkEnd::kPlantedRoot) return;
+  if (end == WalkEnd::kPastCopy || end == WalkEnd::kOtherStack) {
+    if (finish_by_frame_records(walker_, sampled, last)) return;
+    if (finisher_ && !has_nothing_to_copy && !sample.is_behind)
+      is_unfinished_ = finisher_->study(sampled, *task.process, task.tid, time);
+  }
+  cut(cause_of(end, sample));
 }
 
 const Cpu* StackWalker::cpu_for(uint8_t word_size) {
-  if (cpu_ == nullptr || cpu_->word_size != word_size) {
-    cpu_ = find_cpu(architecture_, word_size);
-    if (cpu_ != nullptr) frame_pointer_rule_ = frame_pointer_rule(*cpu_);
-  }
+  if (cpu_ == nullptr || cpu_->word_size != word_size) cpu_ = find_cpu(architecture_, word_size);
   return cpu_;
 }
 
-std::span<const StackFrame> StackWalker::walk(const SampleRecord& sample, Process& process, int64_t time,
+void StackWalker::limit_depth(std::vector<StackFrame>& frames) const {
+  if (frames.size() <= deepest_ + (frames.back().image == cut_.get() ? 1 : 0)) return;
+  frames.resize(deepest_);
+  frames.push_back(cut_frame(CutCause::kTooDeep));
+}
+
+std::span<const StackFrame> StackWalker::walk(const SampleRecord& sample, Task& task, int64_t time,
                                               uint64_t round) {
-  process_ = &process;
-  last_mapping_ = nullptr;
-  time_ = time;
+  is_unfinished_ = false;
+  walker_.enter(*task.process, time);
   if (add_kernel_frames(sample, round)) {
     const Cpu* const cpu = sample.word_size == 0 ? nullptr : cpu_for(sample.word_size);
-    cpu != nullptr ? unwind(sample, *cpu) : follow_chain(sample);
+    cpu != nullptr ? unwind(sample, *cpu, task, time) : follow_chain(sample, *task.process);
   }
-  if (frames_.size() > deepest_ + (frames_.back().image == cut_.get() ? 1 : 0)) {
-    frames_.resize(deepest_);
-    cut(CutCause::kTooDeep);
-  }
+  limit_depth(frames_);
   return frames_;
+}
+
+std::span<const StackFrame> StackWalker::join(std::span<const StackFrame> cut_stack,
+                                              const StackFinisher::Outcome& outcome) {
+  joined_.assign(cut_stack.begin(), cut_stack.end());
+  if (outcome.is_forbidden) joined_.back() = cut_frame(CutCause::kReadForbidden);
+  if (outcome.callers == nullptr) return joined_;
+  joined_.pop_back();
+  joined_.insert(joined_.end(), outcome.callers->frames().begin(), outcome.callers->frames().end());
+  limit_depth(joined_);
+  return joined_;
+}
+
+std::span<const StackFrame> StackWalker::finish_now() { return join(frames_, finisher_->finish_now()); }
+
+void StackWalker::finish_later(TakeStack take) {
+  finisher_->finish_later(frames_, [this, take = std::move(take)](std::span<const StackFrame> cut_stack,
+                                                                  const StackFinisher::Outcome& outcome) {
+    take(join(cut_stack, outcome));
+  });
+}
+
+void StackWalker::end_slice() {
+  if (finisher_) finisher_->end_slice();
+  sources_.go.trim();
 }
 
 std::span<const StackFrame> StackWalker::walk_kernel_only(const SampleRecord& sample, CodeImage& marker,
                                                           uint64_t round) {
+  is_unfinished_ = false;
   if (!add_kernel_frames(sample, round)) return frames_;
   if (frames_.empty() || !sample.chain.empty()) frames_.push_back({&marker, 0});
   return frames_;

@@ -118,6 +118,7 @@ class Planner {
     const Cpu* const cpu = find_cpu(
         system.machine, std::string_view(system.machine).find("64") != std::string_view::npos ? 8 : 4);
     register_mask_ = cpu == nullptr ? 0 : cpu->sample_mask();
+    has_frame_records_ = cpu != nullptr && cpu->word_size == 8 && cpu->fp != kNoSlot;
     perf_event_attr attr = tracking_attr(plan_.level);
     ask_for_stacks(attr);
     if (cpu != nullptr && open_perf_event(attr, scopes_.front())) return;
@@ -136,7 +137,8 @@ class Planner {
     if (plan_.stacks != db::StackMode::kUnwound) return;
     attr.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
     // The stack of a precise sample is copied a little later, and the chain starts with where that was.
-    attr.exclude_callchain_user = attr.precise_ip == 0;
+    // Frame pointers also lead past the copy, and across Go's switches of stack.
+    attr.exclude_callchain_user = attr.precise_ip == 0 && !has_frame_records_;
     attr.sample_regs_user = register_mask_;
     attr.sample_stack_user = request_.stack_size / 8 * 8;
   }
@@ -286,6 +288,7 @@ class Planner {
   uint64_t frequency_;
   uint64_t highest_rate_ = 0;
   uint64_t register_mask_ = 0;
+  bool has_frame_records_ = false;
   bool is_kernel_hidden_ = false;
   SamplingPlan plan_;
 };

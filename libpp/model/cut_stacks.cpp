@@ -11,12 +11,27 @@ namespace {
 std::string explain(db::CutCause cause, const std::string& image) {
   switch (cause) {
     case db::CutCause::kStackCopy:
-      return "the stack was larger than the copy taken of it; raise operf's --stack-size";
+      return "the stack was larger than the copy taken of it, and the rest was not seen to stay the same; "
+             "raise "
+             "operf's --stack-size";
+    case db::CutCause::kLargestCopy:
+      return "the stack was larger than the largest copy that the kernel takes, and the rest was not seen to "
+             "stay "
+             "the same; build the program and its libraries with -fno-omit-frame-pointer";
+    case db::CutCause::kReadForbidden:
+      return "the callers lay outside the copy taken of the stack, and the collector was not allowed to read "
+             "the "
+             "process; let operf start the program, or give it CAP_SYS_PTRACE (see kernel.yama.ptrace_scope)";
+    case db::CutCause::kOtherStack:
+      return "Go had switched to its system stack, and the goroutine's callers could not be told; C code "
+             "that Go "
+             "calls on x86-64 keeps them if it is built with -fno-omit-frame-pointer";
     case db::CutCause::kNoTables:
       return sformat(
-          "code without unwind tables or frame pointers, mostly in {}; give operf its unstripped twin with "
-          "--root or "
-          "--image-path, or build it with -funwind-tables (Java: -XX:+PreserveFramePointer)",
+          "code without unwind tables, whose instructions did not show its caller either, mostly in {}; give "
+          "operf "
+          "its unstripped twin with --root or --image-path, or build it with -funwind-tables (Java: "
+          "-XX:+PreserveFramePointer)",
           image);
     case db::CutCause::kBadFrame:
       return sformat(
@@ -29,7 +44,7 @@ std::string explain(db::CutCause cause, const std::string& image) {
     case db::CutCause::kSkid:
       return "the stack of a precise sample was taken after the code had moved on; for callers, leave out :p";
     case db::CutCause::kNoUserStack:
-      return "the kernel could not read the stack, as when a process starts, ends or first touches a page; "
+      return "the kernel could not read the stack, as when a process ends or first touches a page of it; "
              "nothing need be done";
     case db::CutCause::kFellBehind:
       return "the collector fell behind; lower operf's --frequency, or raise --buffer-size";

@@ -13,7 +13,9 @@ import pytest
 from support import perf_data
 from support.segment import read_stacks
 from support.tools import (
+    NOBODY,
     PER_MS,
+    SOURCES,
     TOP,
     about,
     build_id,
@@ -31,7 +33,7 @@ from support.tools import (
 )
 
 pytestmark = can_record
-CALLBACK = r"main;outer;sorter;(\w*sort\S*;|\[libc.so.6\];)+compare;leaf"
+CALLBACK = r"main;outer;sorter;(\w*sort\S*;|libc.so.6\+0x\w+;)+compare;leaf"
 
 
 def matching(pattern, *argv, program="stacks", root="_start;.*"):
@@ -40,25 +42,116 @@ def matching(pattern, *argv, program="stacks", root="_start;.*"):
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
-def test_f27_whole_stacks_without_frame_pointers(programs, compiler):
+def test_whole_stacks_without_frame_pointers(programs, compiler):
     record("--unwind=tables", programs.build("stacks", "-fomit-frame-pointer", compiler=compiler), "callback", 200)
     assert matching(CALLBACK) == 100
     assert segments()[0].stat().st_size < 8192
 
 
-def test_f27_a_frame_larger_than_the_copy_is_marked_and_a_larger_copy_helps(programs):
-    program = programs.build("stacks", "-DARRAY_BYTES=32768")
-    record("-g", program, "callback", 200)
-    assert matching(CALLBACK.replace("main;outer;", ""), root=r"\[cut\];") == 100
-    assert float(re.search(r"([\d.]+)% of the stacks .* cut short.*--stack-size", report("--tree").stderr)[1]) > 95
-    record("-g", "--stack-size=48K", program, "callback", 200)
-    assert matching(CALLBACK) == 100
+def of_work(*argv):
+    """The stacks in which deep.c works."""
+    return Counter({stack: count for stack, count in stacks(*argv).items() if "_work" in stack})
+
+
+def is_false(stack):
+    return "[cut]" not in stack and not re.search(r";main;take_turns;(first|second)_caller;(descend;)+\1_work", stack)
+
+
+@pytest.mark.parametrize("frames, frame_bytes", [(40, 2000), (1, 200_000), (1, 900_000)])
+def test_steady_callers_past_the_copy_are_found(programs, frames, frame_bytes):
+    record("-g", programs.build("deep", f"-DFRAMES={frames}", f"-DFRAME_BYTES={frame_bytes}"), 600, 5000, 0)
+    whole = f"deep;_start;.*;main;take_turns;first_caller;(descend;){{{frames}}}first_work"
+    assert share(of_work(), lambda stack: re.match(whole, stack)) > 90
+    assert share(of_work(), is_false) == 0
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [(1000, 1000), (500, 500), (50, 50), (5000, 5000), (25_000, 25_000), (5000, 100), (1000, 1000, 50)],
+    ids=str,
+)
+def test_callers_that_keep_changing_past_the_copy_are_never_mistaken(programs, turns):
+    record("-g", programs.deep, 600, *turns, events=None)
+    counts = of_work()
+    assert counts.total() > 400
+    assert sum(count for stack, count in counts.items() if is_false(stack)) <= 1
+
+
+def test_callers_that_change_seldom_are_each_found(programs):
+    record("-g", programs.deep, 600, 400_000, 400_000)
+    for turn in ("first", "second"):
+        counts = Counter({stack: count for stack, count in of_work().items() if f"{turn}_work" in stack})
+        assert share(counts, lambda stack: f";{turn}_caller;" in stack) > 75
+    assert share(of_work(), is_false) == 0
+
+
+def test_the_advice_for_a_stack_past_the_copy_fits_its_size(programs):
+    def advice():
+        return re.search(r"(9\d|100)\.\d+% of the stacks .* cut short, under \[cut\]: (.*)", report("--tree").stderr)[2]
+
+    smaller = programs.build("deep", "-DFRAMES=20")
+    record("-g", smaller, 200, 1000, 1000)
+    assert "raise operf's --stack-size" in advice()
+    record("-g", "--stack-size=63K", smaller, 200, 1000, 1000)
+    assert share(of_work(), lambda stack: stack.startswith("deep;_start;") and not is_false(stack)) > 99
+    record("-g", "--stack-size=63K", programs.deep, 200, 1000, 1000)
+    assert "--stack-size" not in advice() and "-fno-omit-frame-pointer" in advice()
+
+
+@needs_x86_64
+def test_frame_pointers_finish_a_stack_however_fast_it_changes(programs):
+    record("-g", programs.build("deep", "-DIN_FIBER", "-fno-omit-frame-pointer"), 200, 1000, 1000)
+    whole = r";take_turns;(first|second)_caller;(descend;){40}\1_work"
+    assert share(of_work(), lambda stack: "[cut]" not in stack and re.search(whole, stack)) > 95
+
+
+def test_an_ordinary_user_gets_callers_past_the_copy(programs):
+    Path().chmod(0o777)
+    operf, program = (Path(shutil.copy(path, ".")).resolve() for path in (shutil.which("operf"), programs.deep))
+    run(operf, "-d", "s", "-g", program, 600, 5000, 0, **NOBODY)
+    assert share(of_work(), lambda stack: ";main;take_turns;first_caller;" in stack) > 90
+
+
+@pytest.mark.parametrize("library", ["makecontext", "boost"])
+def test_the_entry_of_a_fiber_is_a_root(programs, library):
+    flags = ["-DWITH_BOOST", "-lboost_context"] if library == "boost" else []
+    if flags and not Path(run("g++", "-print-file-name=libboost_context.so").stdout.strip()).exists():
+        pytest.skip("needs Boost.Context")
+    record("-g", programs.build("fibers", *flags), library, 150)
+    root = "make_fcontext;[^;]*fiber_entry.*" if flags else r"(__start_?context|libc.so.6\+0x\w+);"
+    assert matching("task;leaf", program="fibers", root=root) == 100
+
+
+@pytest.fixture(scope="module")
+def stripped_go(programs):
+    path = programs.directory / "switches"
+    run("go", "build", "-ldflags=-s -w", "-o", path, SOURCES / "switches.go", timeout=300)
+    return path
+
+
+@needs_x86_64
+@pytest.mark.parametrize(
+    "mode, wanted, pattern",
+    [
+        ("plain", "asmcgocall", r"main.callPlain;.*_Cfunc_plain;.*runtime.asmcgocall;"),
+        ("clobbering", "asmcgocall", r"main.callClobbering;.*_Cfunc_clobbering;runtime.cgocall;runtime.asmcgocall;"),
+        ("callback", "main.calledBack", r"main.callBack;.*runtime.cgocallback;.*main.calledBack"),
+        ("clock", "time.now|nanotime1|walltime", r"main.readClock;.*"),
+        ("allocate", "systemstack", None),
+    ],
+)
+def test_go_keeps_its_callers_across_stacks(stripped_go, mode, wanted, pattern):
+    record("-g", stripped_go, mode, 400)
+    counts = Counter({stack: count for stack, count in stacks().items() if re.search(wanted, stack)})
+    whole = f"switches;runtime.goexit;runtime.main;main.main;{pattern}" if pattern else "switches;runtime.goexit;"
+    assert share(counts, lambda stack: re.match(whole, stack)) > 90
+    assert share(stacks(), lambda stack: "[cut]" in stack) < 10
 
 
 @pytest.mark.parametrize(
     "mode, pattern", [("direct", "main;(recurse;){20}leaf"), ("mutual", "main;(ping;pong;){10}ping;leaf")]
 )
-def test_f28_recursion_counts_once_a_sample(programs, mode, pattern):
+def test_recursion_counts_once_a_sample(programs, mode, pattern):
     record("-g", programs.stacks, mode, 150, 20)
     assert matching(pattern) == 100
     shallow = rows("-c")
@@ -104,19 +197,10 @@ def test_frame_pointer_chains(programs):
 
 
 @needs_x86_64
-def test_code_without_tables_is_followed_by_frame_pointers_or_cut(programs):
-    flags = ["-g0", "-fno-asynchronous-unwind-tables"]
-    program = Path(shutil.copy(programs.build("stacks", *flags, "-fno-omit-frame-pointer"), "."))
-    # V8 and Microsoft's assembler write "mov %rsp,%rbp" the second way.
-    for setup in (b"\x48\x89\xe5", b"\x48\x8b\xec"):
-        program.write_bytes(program.read_bytes().replace(b"\x48\x89\xe5", setup))
-        record("-g", program.resolve(), "callback", 150)
-        assert matching(CALLBACK) > 99
-    record("--stack-size=256", "-g", program.resolve(), "direct", 150, 100)
-    assert re.search(r"(9\d|100)\.\d+% of the stacks.*raise operf's --stack-size", report("-c").stderr)
-    record("-g", programs.build("stacks", *flags, "-fomit-frame-pointer"), "direct", 150, 3)
-    assert matching("leaf", root=r"\[cut\];") == 100
-    assert "without unwind tables or frame pointers" in report("-c").stderr
+@pytest.mark.parametrize("frame_pointer", ["-fno-omit-frame-pointer", "-fomit-frame-pointer"])
+def test_code_without_tables_is_followed_by_its_instructions(programs, frame_pointer):
+    record("-g", programs.build("stacks", "-g0", "-fno-asynchronous-unwind-tables", frame_pointer), "callback", 150)
+    assert matching(CALLBACK) > 99
 
 
 @pytest.mark.parametrize("option", ["--root=root", "--image-path=root"])

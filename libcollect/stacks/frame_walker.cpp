@@ -1,0 +1,176 @@
+#include "libcollect/stacks/frame_walker.h"
+
+#include <algorithm>
+
+#include "libutil/bytes.h"
+
+namespace opaline {
+namespace {
+
+using Kind = UnwindRule::Kind;
+
+constexpr size_t kPrefetched = 3 << 10;
+constexpr size_t kCacheLine = 64;
+
+// `cursor` is the caller's, so its stack pointer is the CFA.
+void note_words(const UnwindRule& rule, const Cursor& cursor, const StackCopy& stack,
+                std::vector<StackWord>& words) {
+  const auto note = [&](const Location& location) {
+    if (location.base != Location::kCfa || !location.load) return;
+    const uint64_t address = cursor.sp() + static_cast<uint64_t>(int64_t{location.offset});
+    if (const auto value = word_at(stack, address, *cursor.cpu)) words.push_back({address, *value});
+  };
+  for (const SavedRegister& saved : rule.saved) note(saved.location);
+  note(rule.return_address);
+}
+
+WalkEnd end_of(StepResult result) {
+  if (result == StepResult::kPastCopy) return WalkEnd::kPastCopy;
+  return result == StepResult::kBadFrame ? WalkEnd::kBadFrame : WalkEnd::kNoRule;
+}
+
+}  // namespace
+
+std::optional<uint64_t> word_at(const StackCopy& stack, uint64_t address, const Cpu& cpu) {
+  const uint64_t at = address - stack.start;
+  if (at >= stack.bytes.size() || stack.bytes.size() - at < cpu.word_size) return std::nullopt;
+  const char* const bytes = stack.bytes.data() + at;
+  return cpu.word_size == 8 ? load<uint64_t>(bytes, stack.order) : load<uint32_t>(bytes, stack.order);
+}
+
+void FrameWalker::enter(Process& process, int64_t time) {
+  process_ = &process;
+  time_ = time;
+  mapping_ = nullptr;
+  const uint64_t width = std::bit_width(process.space.highest_address() - 1);
+  unsigned_bits_ = (uint64_t{1} << std::clamp<uint64_t>(width, 36, 52)) - 1;
+}
+
+uint64_t FrameWalker::code_address(const Cpu& cpu, uint64_t address) const {
+  constexpr uint64_t kThumbBit = 1;
+  if (cpu.machine == EM_ARM) return address & ~kThumbBit;
+  return cpu.machine == EM_AARCH64 ? address & unsigned_bits_ : address;
+}
+
+bool FrameWalker::add_frame(uint64_t address) {
+  const bool is_new_mapping = mapping_ == nullptr || address < mapping_->start || address >= mapping_->end;
+  Mapping* const mapping = is_new_mapping ? process_->space.find(address) : mapping_;
+  if (mapping == nullptr) return false;
+  if (CodeImage* const image = sources_.images.image_of(process_->pid, *mapping)) {
+    frames_.push_back({image, address - mapping->start + mapping->offset});
+  } else {
+    JitCode& jit = sources_.jit_of(*process_);
+    frames_.push_back({&jit.image(), jit.site_at(address, time_)});
+  }
+  mapping_ = mapping;
+  has_go_rules_ &= !is_new_mapping;
+  return true;
+}
+
+bool FrameWalker::add_caller(const Cpu& cpu, uint64_t return_address) {
+  return add_frame(code_address(cpu, return_address) - 1);
+}
+
+bool FrameWalker::add_frame(const Cursor& cursor) {
+  const uint64_t pc = cursor.registers.values[cursor.cpu->pc];
+  return cursor.position == CodePosition::kInCall ? add_caller(*cursor.cpu, pc)
+                                                  : add_frame(code_address(*cursor.cpu, pc));
+}
+
+UnwindTables* FrameWalker::last_tables() {
+  return is_in_file() ? sources_.images.unwind_tables_of(*frames_.back().image) : nullptr;
+}
+
+GoRules* FrameWalker::last_go_rules() {
+  if (!has_go_rules_) go_rules_ = is_in_file() ? sources_.go.rules_of(*frames_.back().image) : nullptr;
+  has_go_rules_ = true;
+  return go_rules_;
+}
+
+FrameRule FrameWalker::last_rule(const Cpu& cpu, CodePosition position) {
+  if (!is_in_file()) {
+    if (frame_pointer_cpu_ != &cpu) frame_pointer_rule_ = frame_pointer_rule(cpu);
+    frame_pointer_cpu_ = &cpu;
+    return {&frame_pointer_rule_};
+  }
+  const uint64_t offset = frames_.back().offset;
+  if (GoRules* const go = last_go_rules(); go != nullptr && &go->cpu() == &cpu) {
+    if (const FrameRule found = go->rule_at(offset, position); found.rule != nullptr) return found;
+  }
+  UnwindTables* const tables = last_tables();
+  return {tables != nullptr && tables->cpu() == &cpu ? &tables->rule_at(offset, position) : &no_rule_};
+}
+
+bool FrameWalker::last_frame_is_caller() {
+  const StackFrame& caller = frames_.back();
+  const StackFrame& callee = frames_[frames_.size() - 2];
+  const auto target = callee.image == caller.image ? std::optional(callee.offset) : std::nullopt;
+  UnwindTables* const tables = last_tables();
+  return tables != nullptr && tables->is_caller(caller.offset, target);
+}
+
+bool FrameWalker::is_acceptable_caller(const Cpu& cpu, Trust trust, const WalkOptions& options) {
+  if (trust != Trust::kInferred && !options.checks_every_call) return true;
+  if (!is_in_file()) return true;  // generated code cannot be read
+  // A goroutine's function returns into `goexit`, which never called it.
+  const FrameRule found = last_rule(cpu, CodePosition::kInCall);
+  return (found.go != GoRole::kNotGo && found.rule->kind == Kind::kOutermost) || last_frame_is_caller();
+}
+
+// Only tables are sure to have found the return address, and not some pointer to a function.
+bool FrameWalker::is_planted(CodePosition position, Trust trust) {
+  return position == CodePosition::kInCall && trust == Trust::kTables && last_frame_follows_no_call();
+}
+
+bool FrameWalker::last_frame_follows_no_call() {
+  UnwindTables* const tables = last_tables();
+  return tables != nullptr && tables->follows_no_call(frames_.back().offset);
+}
+
+WalkEnd FrameWalker::end_at_planted_root() {
+  ++frames_.back().offset;  // the byte before it can be another function's
+  return WalkEnd::kPlantedRoot;
+}
+
+WalkEnd FrameWalker::unwind(Cursor& cursor, const StackCopy& stack, const WalkOptions& options) {
+  const Cpu& cpu = *cursor.cpu;
+  uint64_t fetched = std::min<uint64_t>(cursor.sp() - stack.start, stack.bytes.size());
+  Trust trust = Trust::kAssumed;  // in the step that led to the last frame
+  for (;;) {
+    // Another CPU wrote the copy, and the walk would wait for each line of it in turn.
+    const uint64_t wanted = std::min<uint64_t>(cursor.sp() - stack.start + kPrefetched, stack.bytes.size());
+    for (; fetched < wanted; fetched += kCacheLine) __builtin_prefetch(stack.bytes.data() + fetched);
+    if (cursor.sp() - stack.start <= stack.bytes.size()) cursor.walked_to = cursor.sp();
+
+    const FrameRule found = last_rule(cpu, cursor.position);
+    if (is_switch(found.go) && !cursor.is_before_switch) return WalkEnd::kOtherStack;
+    const UnwindRule& rule = *found.rule;
+    const bool is_signal = rule.kind == Kind::kSignal;
+    const CodePosition position = cursor.position;
+    const Trust earlier_trust = trust;
+    trust = rule.is_inferred ? Trust::kInferred : Trust::kTables;
+    if (rule.kind == Kind::kFramePointer) trust = Trust::kAssumed;
+    // Nothing called the code that a signal handler returns to.
+    if (is_signal && position == CodePosition::kInCall && found.go == GoRole::kNotGo) ++frames_.back().offset;
+
+    const StepResult result = step_to_caller(cpu, rule, stack, cursor.registers);
+    if (result == StepResult::kOutermost) return WalkEnd::kRoot;
+    if (result != StepResult::kMoved)
+      return !is_signal && is_planted(position, earlier_trust) ? end_at_planted_root() : end_of(result);
+    if (frames_.size() >= options.deepest) return WalkEnd::kTooDeep;
+    if (options.words != nullptr) note_words(rule, cursor, stack, *options.words);
+    cursor.position = is_signal ? CodePosition::kInterrupted : CodePosition::kInCall;
+    cursor.is_before_switch = false;
+
+    if (!add_frame(cursor)) {
+      if (!is_signal && is_planted(position, earlier_trust)) return end_at_planted_root();
+      return trust == Trust::kTables ? WalkEnd::kBadFrame : WalkEnd::kNoRule;
+    }
+    if (is_signal || is_acceptable_caller(cpu, trust, options)) continue;
+    if (is_planted(cursor.position, trust)) return end_at_planted_root();
+    frames_.pop_back();
+    return WalkEnd::kNoRule;
+  }
+}
+
+}  // namespace opaline

@@ -1,0 +1,103 @@
+#include "libcollect/stacks/look.h"
+
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+
+#include "libutil/bytes.h"
+#include "libutil/clock.h"
+
+namespace opaline {
+namespace {
+
+uint64_t page_start(uint64_t address) { return address / Look::kPageSize * Look::kPageSize; }
+
+}  // namespace
+
+const std::shared_ptr<const Look::Page>* Look::page_at(uint64_t address) const {
+  return address >= start && address < end() ? &pages[(address - start) / kPageSize] : nullptr;
+}
+
+std::optional<uint64_t> Look::word_at(uint64_t address, const Cpu& cpu) const {
+  const auto* const page = page_at(address);
+  if (page == nullptr) return std::nullopt;
+  return opaline::word_at({page_start(address), {(*page)->data(), kPageSize}}, address, cpu);
+}
+
+bool Look::holds(std::span<const StackWord> words, const Cpu& cpu) const {
+  return std::ranges::all_of(words,
+                             [&](const StackWord& word) { return word_at(word.address, cpu) == word.value; });
+}
+
+StackCopy Look::copy_from(uint64_t address, std::string& buffer) const {
+  const uint64_t first = std::max(page_start(address), start);
+  buffer.clear();
+  for (uint64_t page = first; page < end(); page += kPageSize)
+    buffer.append((*page_at(page))->data(), kPageSize);
+  return {first, buffer};
+}
+
+// Unlike a read of /proc/PID/mem, this never touches a device's memory.
+size_t LookTaker::read(uint64_t address, std::span<char> bytes) {
+  if (address > UINTPTR_MAX) return 0;
+  const iovec local{bytes.data(), bytes.size()};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process
+  const iovec remote{reinterpret_cast<void*>(static_cast<uintptr_t>(address)), bytes.size()};
+  const ssize_t size = process_vm_readv(static_cast<pid_t>(tid_), &local, 1, &remote, 1, 0);
+  if (size >= 0) return static_cast<size_t>(size);
+  has_ended_ = errno == ESRCH;
+  is_forbidden_ = errno == EPERM || errno == EACCES || errno == ENOSYS;
+  return 0;
+}
+
+std::optional<Look> LookTaker::at_stack(StackRange range) {
+  Look look{.time = monotonic_now(), .start = page_start(range.low)};
+  buffer_.resize(static_cast<size_t>(page_start(range.high + Look::kPageSize - 1) - look.start));
+  const size_t size = read(look.start, buffer_);
+  for (size_t at = 0; at + Look::kPageSize <= size; at += Look::kPageSize) {
+    const auto* const earlier = previous_ == nullptr ? nullptr : previous_->page_at(look.start + at);
+    if (earlier != nullptr && std::memcmp((*earlier)->data(), &buffer_[at], Look::kPageSize) == 0) {
+      look.pages.push_back(*earlier);
+    } else {
+      auto page = std::make_shared<Look::Page>();
+      std::memcpy(page->data(), &buffer_[at], Look::kPageSize);
+      look.pages.push_back(std::move(page));
+      ++look.own_pages;
+    }
+  }
+  return look.pages.empty() ? std::nullopt : std::optional(std::move(look));
+}
+
+std::optional<LookTaker::Goroutine> LookTaker::calling_goroutine(GoCallSlots slots) {
+  constexpr size_t kWord = 8;
+  // In Go's `g`. One of the last two is `syscallsp`, by release, and the runtime clears it when C returns.
+  constexpr size_t kStackTop = 8;
+  constexpr size_t kNewerSyscallSp = 104;
+  constexpr size_t kOlderSyscallSp = 112;
+
+  std::array<char, 2 * kWord> noted{};
+  const uint64_t first = std::min(slots.goroutine, slots.depth);
+  if (read(first, noted) != noted.size()) return std::nullopt;
+  const GoCall call{load<uint64_t>(&noted[slots.goroutine - first]),
+                    load<uint64_t>(&noted[slots.depth - first])};
+  std::array<char, kOlderSyscallSp + kWord> g{};
+  if (read(call.goroutine, g) != g.size()) return std::nullopt;
+  if (load<uint64_t>(&g[kNewerSyscallSp]) == 0 || load<uint64_t>(&g[kOlderSyscallSp]) == 0)
+    return std::nullopt;
+  return Goroutine{call, load<uint64_t>(&g[kStackTop])};
+}
+
+std::optional<Look> LookTaker::at_goroutine(GoCallSlots slots, size_t largest) {
+  const std::optional<Goroutine> found = calling_goroutine(slots);
+  if (!found || found->call.depth > std::min<uint64_t>(largest, found->stack_top)) return std::nullopt;
+  const uint64_t sp = found->stack_top - found->call.depth;
+  std::optional<Look> look = at_stack({sp, found->stack_top});
+  if (!look || calling_goroutine(slots) != found) return std::nullopt;
+  look->call = found->call;
+  look->goroutine_sp = sp;
+  return look;
+}
+
+}  // namespace opaline

@@ -1,0 +1,74 @@
+#include "libcollect/stacks/sightings.h"
+
+#include <gtest/gtest.h>
+
+namespace opaline {
+namespace {
+
+constexpr int64_t kInterval = 10;
+
+class TwoCallers : public testing::Test {
+ protected:
+  // Sights the caller at that offset once an interval. Returns the number of flickers.
+  int sight(uint64_t caller, int64_t from, int64_t to) {
+    const StackFrame frame{image_.get(), caller};
+    int flickers = 0;
+    for (int64_t time = from; time <= to; time += kInterval)
+      flickers += sightings_.add(time, std::make_shared<KeptFrames>(std::span(&frame, 1))) ? 1 : 0;
+    return flickers;
+  }
+
+  [[nodiscard]] std::optional<uint64_t> caller_at(int64_t time) const {
+    const auto answer = sightings_.at(time);
+    return answer ? std::optional(answer->callers->frames().front().offset) : std::nullopt;
+  }
+
+  ImagePointer image_ = make_marker("code");
+  Sightings sightings_{kInterval};
+};
+
+TEST_F(TwoCallers, OneSightingHoldsOnlyNearItsTime) {
+  sight(1, 1000, 1000);
+  EXPECT_EQ(caller_at(969), std::nullopt);
+  EXPECT_EQ(caller_at(970), 1);
+  EXPECT_EQ(caller_at(1030), 1);
+  EXPECT_EQ(caller_at(1031), std::nullopt);
+  EXPECT_FALSE(sightings_.at(1000)->is_steady);
+}
+
+TEST_F(TwoCallers, CallersThatLastedReachFurther) {
+  sight(1, 1000, 2600);
+  EXPECT_EQ(caller_at(870), 1);
+  EXPECT_EQ(caller_at(869), std::nullopt);
+  EXPECT_TRUE(sightings_.at(1000)->is_steady);
+}
+
+TEST_F(TwoCallers, NothingIsSaidOfTheTimeOfAChange) {
+  EXPECT_EQ(sight(1, 0, 200) + sight(2, 210, 400), 0);
+  for (int64_t time = -10; time < 410; ++time) {
+    std::optional<uint64_t> expected;
+    if (time >= 0 && time < 200) expected = 1;
+    if (time >= 210 && time < 400) expected = 2;
+    EXPECT_EQ(caller_at(time), expected) << time;
+  }
+}
+
+TEST_F(TwoCallers, BriefCallersAreAFlickerAndNoAnswer) {
+  EXPECT_EQ(sight(1, 0, 200), 0);
+  EXPECT_EQ(sight(2, 210, 250), 0);
+  EXPECT_EQ(sight(1, 260, 500), 1);
+  EXPECT_EQ(caller_at(225), std::nullopt);
+}
+
+TEST_F(TwoCallers, ForgettingFreesMemoryAndKeepsLaterAnswers) {
+  sight(1, 0, 2000);
+  sight(2, 2010, 4000);
+  const size_t before = sightings_.memory();
+  sightings_.forget_before(3905);
+  EXPECT_LT(sightings_.memory(), before / 10);
+  EXPECT_EQ(caller_at(3905), 2);
+  EXPECT_EQ(caller_at(1000), std::nullopt);
+}
+
+}  // namespace
+}  // namespace opaline
