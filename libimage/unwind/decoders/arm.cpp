@@ -144,6 +144,7 @@ void decode_arm_set(Instruction& out, CodeReader& code, uint64_t address) {
   if (word >> 28 <= kAlways) {
     decode_arm_body(out, word, pc);
     if (word != 0) out.bypass = bypass_of(code, address, word >> 28);
+    if (word >> 12 == 0xe08ff) out.bypass = 4;  // add pc, pc, ...: its cases follow it
   } else if (bits(word, 25, 3) == 5) {  // blx
     out.go(Flow::kCall, displaced(pc, as_signed(word << 1 | bits(word, 24, 1), 25) * 2) | kThumbBit);
   } else if ((word & 0xff100000) == 0xf4000000) {
@@ -333,6 +334,21 @@ Flow flow_of_write(const Effect& write, const Instruction& instruction) {
   return write.base == kIp || write.base == kPc ? Flow::kTailCall : Flow::kIndirectJump;
 }
 
+// Negative for a word that speaks for ARM.
+int evidence_of_thumb(uint32_t word, uint32_t previous) {
+  const uint32_t top = word >> 24;
+  const uint32_t condition = word >> 28;
+  // Most ARM instructions are unconditional arithmetic and transfers. In Thumb those bits are a rare jump.
+  if (top >= 0xe0 && top <= 0xe5) return -2;
+  const bool is_short_branch = bits(word, 12, 16) == 0xa000 || bits(word, 12, 16) == 0xafff;
+  if (is_short_branch) return -2;
+  // Conditional instructions come in runs, but seldom with the conditions that Thumb's commonest ones spell.
+  const bool is_in_run = condition == previous >> 28 && condition != 4 && condition != 6 && condition != 15;
+  const bool may_be_arm = condition == kAlways || (top >= 0xf2 && top <= 0xf5) || word == 0 || is_in_run;
+  const bool starts_wide = is_wide(bits(word, 0, 16)) && top != 0xf5;  // `pld` looks so too
+  return (may_be_arm ? 0 : 1) + (starts_wide ? 1 : 0);
+}
+
 }  // namespace
 
 Instruction decode_arm(CodeReader& code, uint64_t address) {
@@ -354,32 +370,36 @@ Instruction decode_arm(CodeReader& code, uint64_t address) {
 
 bool is_arm_literal(CodeReader& code, uint64_t address) {
   constexpr uint32_t kReach = 1024;
-  const bool is_thumb = (address & kThumbBit) != 0;
+  constexpr uint32_t kSmallLiteral = 1 << 24;  // whose low half may spell anything
   const uint64_t data = address & ~uint64_t{3};
   for (uint32_t back = 4; back <= kReach; back += 4) {
     const uint32_t word = code.word(data - back);
-    const auto is_narrow_load = [&](uint32_t half) { return (half & 0xf8ff) == (0x4800 | (back - 4) / 4); };
-    if (is_thumb ? is_narrow_load(word) || is_narrow_load(word >> 16) : (word & 0x0fff0fff) == 0x059f0000 + back - 8)
-      return true;
+    const auto is_thumb_load = [&](unsigned place) {
+      return (word >> (8 * place) & 0xf8ff) == (0x4800 | (back - 4) / 4) && word >= kSmallLiteral &&
+             !is_thumb_second_half(code, (data - back + place) | kThumbBit);
+    };
+    const bool is_arm_load = (word & 0x0fff0fff) == 0x059f0000 + back - 8;
+    if ((address & kThumbBit) != 0 ? is_thumb_load(0) || is_thumb_load(2) : is_arm_load) return true;
   }
   return false;
 }
 
+bool is_thumb_second_half(CodeReader& code, uint64_t address) {
+  constexpr uint32_t kNegativeLiteral = 0xfc00;  // the high half of a small one is at least this
+  if ((address & kThumbBit) == 0) return false;
+  const uint32_t before = code.half_word(address - kThumbBit - 2);
+  return is_wide(before) && before < kNegativeLiteral && !is_wide(code.half_word(address - kThumbBit - 4));
+}
+
 bool looks_like_thumb(CodeReader& code, uint64_t address) {
   constexpr int kWordsAhead = 12;
-  constexpr int kWordsBehind = 4;
+  constexpr int kWordsBehind = 6;
   if (address % 4 != 0) return true;
   int votes = 0;
   for (int i = -kWordsBehind; i < kWordsAhead; ++i) {
-    const uint32_t word = code.word(displaced(address, 4 * i));
-    const uint32_t top = word >> 24;
+    const uint64_t place = displaced(address, 4 * i);
     const int weight = i < 0 ? kWordsBehind + 1 + i : kWordsAhead - i;
-    // Most ARM instructions are unconditional arithmetic and transfers. In Thumb those bits are a rare jump.
-    const bool is_typical_arm = top >= 0xe0 && top <= 0xe5;
-    const bool may_be_arm = (top >= 0xe6 && top <= 0xee) || (top >= 0xf2 && top <= 0xf5) || word == 0;
-    if (is_typical_arm) votes -= 2 * weight;
-    if (!is_typical_arm && !may_be_arm) votes += weight;
-    if (!is_typical_arm && is_wide(bits(word, 0, 16))) votes += weight;
+    votes += weight * evidence_of_thumb(code.word(place), code.word(place - 4));
   }
   return votes > 0;
 }

@@ -20,5 +20,6 @@ Instruction decode_arm(CodeReader& code, uint64_t address);
 bool looks_like_thumb(CodeReader& code, uint64_t address);
 // Whether an instruction shortly before loads the word around `address`, which is then data.
 bool is_arm_literal(CodeReader& code, uint64_t address);
+bool is_thumb_second_half(CodeReader& code, uint64_t address);
 
 }  // namespace opaline

@@ -35,6 +35,8 @@ class Code {
   }
   // Whether the address is known to hold data.
   bool is_literal(uint64_t address) { return cpu.machine == EM_ARM && is_arm_literal(reader, address); }
+  // Whether it seems to be in the middle of a Thumb instruction.
+  bool is_second_half(uint64_t address) { return cpu.machine == EM_ARM && is_thumb_second_half(reader, address); }
   // Whether the instruction can be the first in a function to move the stack pointer.
   [[nodiscard]] bool may_open_frame(const Instruction& instruction) const;
   // The addresses of what may be calls that return to `return_address`, the likeliest first.

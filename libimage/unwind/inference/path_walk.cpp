@@ -99,7 +99,7 @@ bool PathWalk::return_from_call(Waiting& call) {
   const CallOutcome outcome = call.callee && outcome_of_ ? outcome_of_(*call.callee) : CallOutcome();
   const bool is_sure = outcome.returns == CallOutcome::Returns::kYes;
   if (outcome.returns == CallOutcome::Returns::kNever) return false;
-  if (!is_sure && code_.is_literal(path.address)) return false;
+  if (outcome_of_ && !is_sure && code_.is_literal(path.address)) return false;
 
   uint64_t next = path.address;
   Instruction following = code_.at(next);

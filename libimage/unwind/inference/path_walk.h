@@ -41,7 +41,8 @@ class PathWalk {
     bool is_doubtful = false;  // has passed a call of which the compiler may know that it does not return
   };
 
-  // `code` and `budget` must outlive the walk. Without `outcome_of`, any function may return.
+  // `code` and `budget` must outlive the walk. Without `outcome_of`, any function may return,
+  // even to what looks like data.
   PathWalk(Code& code, Budget& budget, uint64_t start, OutcomeOf outcome_of = {});
 
   // Moves on. `path()` and `instruction()` are valid until it is done.

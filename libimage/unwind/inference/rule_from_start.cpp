@@ -59,25 +59,27 @@ std::optional<UnwindRule> RuleFromStart::rule_at(uint64_t address, Budget& budge
   return fits_entry && !is_risky ? rule_in(code_, FrameState(code_), false) : std::nullopt;
 }
 
-// A prologue may move the stack pointer in several steps, so the furthest opening that leads here counts.
+// A prologue may move the stack pointer in several steps, and data may look like one. So the search goes on until
+// it meets a function that returns, and the furthest opening counts.
 RuleFromStart::Enclosing RuleFromStart::find_enclosing(uint64_t address, Budget& budget) {
   constexpr uint64_t kLongestFunction = 64 << 10;
-  constexpr uint64_t kLongestPrologue = 256;
   Enclosing found;
-  uint64_t limit = address - std::min(address, kLongestFunction);
+  const auto is_better = [](const FunctionSurvey& survey, const std::optional<FunctionSurvey>& nearer) {
+    return !nearer || survey.has_usual_calls || !nearer->has_usual_calls;
+  };
+  const uint64_t limit = address - std::min(address, kLongestFunction);
   for (auto start = opening_before(address, limit); start && !budget.is_spent(); start = opening_before(*start, limit)) {
-    FunctionSurvey survey = survey_function(code_, callees_, *start, address, budget);
+    const FunctionSurvey survey = survey_function(code_, callees_, *start, address, budget);
     if (!survey.is_sound) continue;
-    std::optional<FunctionSurvey>& kind = survey.at_wanted ? found.reaching : found.switching;
-    if (survey.at_wanted || survey.at_switch) {
-      const bool is_better = !kind || survey.has_usual_calls || !kind->has_usual_calls;
-      if (survey.returns || survey.has_usual_calls) limit = std::max(limit, *start - std::min(*start, kLongestPrologue));
-      const bool is_whole = survey.returns;
-      if (is_better) kind = std::move(survey);
-      if (is_whole) break;
-    } else if (survey.returns && survey.last_address < address) {
-      break;  // the function before
+    const bool surrounds = address < survey.last_address;
+    if (survey.at_wanted) {
+      if (is_better(survey, found.reaching)) found.reaching = survey;
+    } else if (survey.at_switch && surrounds && survey.returns) {
+      return {.switching = survey};
+    } else if (survey.at_switch && (surrounds || !found.switching)) {
+      found.switching = survey;
     }
+    if (survey.returns) break;
   }
   return found;
 }
@@ -102,7 +104,7 @@ const std::vector<uint64_t>& RuleFromStart::openings_in(uint64_t block) {
   const bool must_fall_in_step = code_.set.alignment == 1;
   for (uint64_t at = block - std::min<uint64_t>(block, must_fall_in_step ? 64 : 0); at < block + kBlockSize;) {
     const Instruction instruction = code_.at(at);
-    if (at >= block && code_.may_open_frame(instruction) && !code_.is_literal(at)) openings.push_back(at);
+    if (at >= block && code_.may_open_frame(instruction) && !code_.is_literal(at) && !code_.is_second_half(at)) openings.push_back(at);
     const bool is_filler = instruction.flow == Flow::kStop || code_.reader.bytes(at).front() == 0;
     const bool takes_size = is_arm_set || (must_fall_in_step && !is_filler);
     at += takes_size ? instruction.size : code_.set.alignment;

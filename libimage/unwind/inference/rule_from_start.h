@@ -21,7 +21,7 @@ class RuleFromStart {
 
  private:
   struct Enclosing {
-    std::optional<FunctionSurvey> reaching;   // leads to the address
+    std::optional<FunctionSurvey> reaching{};   // leads to the address
     std::optional<FunctionSurvey> switching;  // may lead there through a switch
   };
 
