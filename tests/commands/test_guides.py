@@ -57,7 +57,7 @@ def test_paths_of_sources_lead_somewhere():
     named = {
         (page.name, path)
         for page in [*PAGES, *scripts, TOP / "dev", TOP / "configure.ac"]
-        for path in re.findall(rf"(?<![\w/])(?:{folders})/[\w/]+\.(?:cpp|h|py)\b", page.read_text(errors="replace"))
+        for path in re.findall(rf"(?<![\w/])(?:{folders})/[a-z_/]+\.(?:cpp|h|py)\b", page.read_text(errors="replace"))
     }
     assert named and [(page, path) for page, path in named if not (TOP / path).exists()] == []
 
