@@ -32,8 +32,14 @@ two_cpus = pytest.mark.skipif(not {0, 1} <= os.sched_getaffinity(0), reason="nee
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the reference files in ../shared")
 
 
+def environment_for(argv):
+    """LeakSanitizer cannot work in a process that is being traced."""
+    return {**os.environ, "LSAN_OPTIONS": "detect_leaks=0"} if argv[0] == "strace" else None
+
+
 def run(*argv, status=0, **options):
     options.setdefault("timeout", 120)
+    options.setdefault("env", environment_for(argv))
     result = subprocess.run([str(word) for word in argv], capture_output=True, text=True, errors="replace", **options)
     assert status is None or result.returncode == status, f"{argv}: {result.returncode}\n{result.stderr}"
     if "bad value" not in result.stderr:
@@ -43,6 +49,7 @@ def run(*argv, status=0, **options):
 
 def start(*argv, **options):
     pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    options.setdefault("env", environment_for(argv))
     note(argv)
     return subprocess.Popen([str(word) for word in argv], **{**pipes, **options})
 
