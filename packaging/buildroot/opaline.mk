@@ -6,7 +6,7 @@ OPALINE_OVERRIDE_SRCDIR_RSYNC_EXCLUSIONS = --exclude /build
 OPALINE_LICENSE = MIT
 OPALINE_LICENSE_FILES = LICENSE
 OPALINE_AUTORECONF = YES
-OPALINE_DEPENDENCIES = host-pkgconf boost elfutils fmt libpfm4 popt protozero rapidjson utfcpp xxhash xz zlib zstd
+OPALINE_DEPENDENCIES = host-pkgconf elfutils fmt libpfm4 popt protozero rapidjson utfcpp xxhash xz zlib zstd
 # The headers of tsl-robin-map are the same for every CPU. Name the directory that has tsl/ in it.
 OPALINE_ROBIN_MAP ?= $(STAGING_DIR)/usr/include
 OPALINE_CONF_ENV = CPPFLAGS="$(TARGET_CPPFLAGS) -I$(OPALINE_ROBIN_MAP) -I$(STAGING_DIR)/usr/include/utf8cpp"

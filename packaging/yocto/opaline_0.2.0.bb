@@ -5,7 +5,7 @@ LIC_FILES_CHKSUM = "file://LICENSE;md5=7590da5361ad8b77d28e322c01f833ab"
 # From 'make dist'; put it in files/ beside this recipe.
 SRC_URI = "file://opaline-${PV}.tar.gz"
 
-DEPENDS = "boost elfutils fmt libpfm4 popt protozero rapidjson robin-map utfcpp xxhash xz zlib zstd"
+DEPENDS = "elfutils fmt libpfm4 popt protozero rapidjson robin-map utfcpp xxhash xz zlib zstd"
 
 inherit autotools pkgconfig systemd bash-completion
 
