@@ -58,6 +58,7 @@ class Comparer {
       : code_(Code::of(binary).value()), inference_(code_), kinds_(mapping_symbols(tables)), report_(report) {}
 
   void compare_function(CfiTable& table, AddressRange function) {
+    std::vector<std::pair<uint64_t, CodePosition>> places;
     for (uint64_t address = function.start; address < function.end;) {
       const auto next_kind = kinds_.upper_bound(address);
       const char kind = next_kind == kinds_.begin() ? 'a' : std::prev(next_kind)->second;
@@ -67,20 +68,24 @@ class Comparer {
       }
       const Instruction instruction = code_.at(kind == 't' ? address | kThumbBit : address);
       if (instruction.flow != Flow::kPadding && instruction.flow != Flow::kStop)
-        compare(table, address, CodePosition::kInterrupted, result.instructions);
+        places.emplace_back(address, CodePosition::kInterrupted);
       address += instruction.size;
-      if (instruction.is_call()) compare(table, address - 1, CodePosition::kInCall, result.calls);
+      if (instruction.is_call()) places.emplace_back(address - 1, CodePosition::kInCall);
     }
+    // Samples come in any order, and a rule may build on earlier ones.
+    std::ranges::shuffle(places, std::minstd_rand(static_cast<uint32_t>(function.start)));
+    for (const auto& [address, position] : places) compare(table, address, position);
   }
 
   Comparison result;
 
  private:
-  void compare(CfiTable& table, uint64_t address, CodePosition position, Tally& tally) {
+  void compare(CfiTable& table, uint64_t address, CodePosition position) {
     const std::optional<CfiRow> row = table.row_at(code_.cpu, address);
     if (!row || row->rule.kind != UnwindRule::Kind::kCall) return;
     const UnwindRule inferred = inference_.rule_at(address, position);
     const Verdict verdict = judge(code_, inferred, row->rule, position);
+    Tally& tally = position == CodePosition::kInCall ? result.calls : result.instructions;
     ++tally.by_verdict[static_cast<size_t>(verdict)];
     if (report_) report_({address, position, verdict, inferred, row->rule});
   }

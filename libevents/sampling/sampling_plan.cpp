@@ -125,7 +125,7 @@ class Planner {
     plan_.stacks = db::StackMode::kKernelChain;
     notify_(sformat("stacks come from the kernel's own chains, which need frame pointers: {}",
                     cpu == nullptr ? sformat("there is no unwinder for {}", system.machine)
-                                   : "this kernel cannot copy user stacks"));
+                                   : "this kernel cannot copy user stacks (on MIPS, that needs Linux 5.13)"));
   }
 
   void ask_for_stacks(perf_event_attr& attr) const {

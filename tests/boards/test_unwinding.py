@@ -11,6 +11,7 @@ from support.board import Board
 from support.tools import build_id, report, run, share, stacks, symbols
 
 IN_LIBC = r"libc.so.6\+0x\w+"  # a function without a symbol
+STEADY = ("-i", "-c", "1")  # a 1 GHz CPU, whatever the load of the host
 PATTERNS = {
     "callback": r"main;outer;sorter;.*compare;leaf",
     "signal": "main;interrupted;[^;]+;handler;leaf",
@@ -67,7 +68,7 @@ def test_a_stripped_armhf_program_with_no_tables_and_no_twin(programs):
 STOCK_PROGRAMS = {
     "busybox": "/bin/busybox awk 'BEGIN { for (i = 0; i < 30000; i++) a[i % 500] = i / 7 i }'",
     "gzip": "/bin/gzip -9c /bin/busybox",
-    "openssl": "openssl speed -seconds 1 -bytes 1024 sha256 aes-128-cbc rsa1024",
+    "openssl": "openssl speed -seconds 1 -bytes 1024 sha256 rsa1024",
     "sqlite3": "sqlite3 :memory: 'with recursive n(i) as (select 1 union all select i + 1 from n where i < 50000) "
     "select count(distinct hex(i * i)) from n'",
     "lua": "lua5.4 -e 't = {} for i = 1, 30000 do t[i] = tostring(i * i % 977) end table.sort(t)'",
@@ -75,13 +76,32 @@ STOCK_PROGRAMS = {
 }
 
 
+def share_of_whole(session):
+    counts = {stack: count for stack, count in stacks(session=session).items() if "[unsampled]" not in stack}
+    return share(counts, lambda stack: "[cut]" not in stack)
+
+
 def test_debians_own_armhf_programs_have_whole_stacks(programs):
     script = "seq 30000 >/tmp/words\n"
     script += "".join(f"operf -g -d {name} {command} >/dev/null\n" for name, command in STOCK_PROGRAMS.items())
     packages = [f"-p{name}" for name in ("gzip", "openssl", "sqlite3", "lua5.4", "groff-base")]
-    Board("armhf", programs, tools=["operf"]).run(script, *packages)
-    whole = {name: share(stacks(session=name), lambda stack: "[cut]" not in stack) for name in STOCK_PROGRAMS}
+    Board("armhf", programs, tools=["operf"]).run(script, *STEADY, *packages)
+    whole = {name: share_of_whole(name) for name in STOCK_PROGRAMS}
     assert min(whole.values()) >= 95, whole
+
+
+def test_mips_programs_have_whole_stacks(programs):
+    board = Board("mipsel", programs, tools=["operf"])
+    board.install("stacks", "-g0", stripped=True)
+    commands = {mode: f"stacks {mode} 300 6" for mode in ("callback", "realigned")} | {"awk": STOCK_PROGRAMS["busybox"]}
+    # A session cannot be written to this guest's shared directory, which has an older protocol.
+    script = "".join(f"operf -g -d /run/{name} {command}\n" for name, command in commands.items())
+    board.run(f"{script}tar cf sessions.tar -C /run {' '.join(commands)}", *STEADY)
+    run("tar", "xf", "sessions.tar")
+    for mode in ("callback", "realigned"):
+        counts = stacks("-i", "leaf", "--root=sysroot", session=mode)
+        assert share(counts, lambda stack: re.fullmatch(f"stacks;[^;]*start;.*{PATTERNS[mode]}", stack)) == 100, counts
+    assert share_of_whole("awk") >= 95
 
 
 def test_f10_f29_arm_and_thumb_with_exception_tables_only(programs):

@@ -8,6 +8,7 @@ from support.tools import TOP, run, start
 TRIPLETS = {
     "armhf": "arm-linux-gnueabihf",
     "arm64": "aarch64-linux-gnu",
+    "mipsel": "mipsel-linux-gnu",
     "s390x": "s390x-linux-gnu",
     "amd64": "x86_64-linux-gnu",
 }

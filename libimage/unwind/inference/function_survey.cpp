@@ -16,7 +16,7 @@ class Surveyor {
       const PathWalk::Path& path = walk_.path();
       if (!fits_function()) {
         // Once a way out has fitted, the fault is rather with a call that does not return as expected.
-        survey_.is_sound = (survey_.returns || has_tail_call_) && path.calls > 0;
+        survey_.is_sound = survey_.is_whole() && path.calls > 0;
         walk_.end_path();
         continue;
       }
@@ -40,7 +40,7 @@ class Surveyor {
     if (instruction.flow == Flow::kReturn || instruction.flow == Flow::kTailCall) return fits_return();
     if (instruction.flow != Flow::kIndirectJump) return true;
     const bool is_frameless = is_balanced_return(cpu_, state, instruction);
-    has_tail_call_ |= is_frameless;
+    survey_.has_tail_call |= is_frameless;
     if (!is_frameless && !survey_.at_switch) survey_.at_switch = state;
     return true;
   }
@@ -74,7 +74,6 @@ class Surveyor {
   uint64_t start_;
   PathWalk walk_;
   FunctionSurvey survey_;
-  bool has_tail_call_ = false;
 };
 
 }  // namespace

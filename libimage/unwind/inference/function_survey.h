@@ -11,6 +11,7 @@ struct FunctionSurvey {
   // Nothing pops more than was pushed, returns to the wrong place, or calls before the link register is safe.
   bool is_sound = true;
   bool returns = false;
+  bool has_tail_call = false;  // an indirect jump with no frame open
   bool makes_calls = false;
   bool has_usual_calls = true;  // on x86, with a frame pointer or with the stack at a multiple of 16
   bool has_popped_too_much = false;
@@ -18,6 +19,8 @@ struct FunctionSurvey {
   uint64_t last_address = 0;  // the highest one near the start
   std::optional<FrameState> at_wanted{};
   std::optional<FrameState> at_switch{};  // an indirect jump from within the frame
+
+  [[nodiscard]] bool is_whole() const { return returns || has_tail_call; }
 };
 
 FunctionSurvey survey_function(Code& code, Callees& callees, uint64_t start, uint64_t wanted, Budget& budget);

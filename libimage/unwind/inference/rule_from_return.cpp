@@ -2,6 +2,8 @@
 
 #include <dwarf.h>
 
+#include <algorithm>
+
 namespace opaline {
 namespace {
 
@@ -60,22 +62,50 @@ std::optional<UnwindRule> rule_at_exit(const Code& code, FrameState state, const
   return is_plausible(cpu, rule) ? std::optional(std::move(rule)) : std::nullopt;
 }
 
+bool is_in_frame(const Location& location) { return location.base == Location::kCfa && location.load; }
+
+bool can_be_one_instruction(const UnwindRule& rule) {
+  return rule.cfa.base != Location::kExpression && (is_in_frame(rule.return_address) || !rule.return_address.load) &&
+         std::ranges::all_of(rule.saved, is_in_frame, &SavedRegister::location);
+}
+
+// A return that does all that the rule says.
+Instruction as_return(const Cpu& cpu, const UnwindRule& rule) {
+  Instruction exit;
+  exit.flow = Flow::kReturn;
+  if (!rule.return_address.load) exit.add(cpu.pc, rule.return_address.base, 0);
+  exit.add(cpu.sp, rule.cfa.base, rule.cfa.offset);
+  if (rule.return_address.load) exit.transfer(true, cpu.pc, cpu.sp, rule.return_address.offset);
+  for (const auto& [slot, location] : rule.saved) exit.transfer(true, slot, cpu.sp, location.offset);
+  return exit;
+}
+
 }  // namespace
 
-std::optional<UnwindRule> rule_from_return(Code& code, Callees& callees, uint64_t address, Budget& budget) {
-  for (PathWalk walk = callees.walk_from(address, budget); !walk.is_done(); walk.advance()) {
-    const Instruction& instruction = walk.instruction();
-    const PathWalk::Path& path = walk.path();
-    if (path.is_doubtful) {
+std::optional<UnwindRule> RuleFromReturn::rule_at(uint64_t address, Budget& budget) {
+  for (PathWalk walk = callees_.walk_from(address, budget); !walk.is_done(); walk.advance()) {
+    if (walk.path().is_doubtful) {
       walk.end_path();
-      continue;
+    } else if (std::optional<UnwindRule> rule = rule_by_exit(walk)) {
+      if (can_be_one_instruction(*rule)) rule_ids_[address] = rules_.intern(*rule);
+      return rule;
     }
-    if (instruction.flow != Flow::kReturn && instruction.flow != Flow::kTailCall) continue;
-    // A call with no frame is rare. More likely it does not return, and this is the next function's end.
-    if (code.cpu.link == kNoSlot && path.state.is_as_at_last_call() && !path.is_last_call_sure) continue;
-    if (auto rule = rule_at_exit(code, path.state, instruction)) return rule;
   }
   return std::nullopt;
 }
+
+std::optional<UnwindRule> RuleFromReturn::rule_by_exit(const PathWalk& walk) const {
+  const Instruction& instruction = walk.instruction();
+  const PathWalk::Path& path = walk.path();
+  // After a call, only a real return shows that the path is still in the same function.
+  if (const auto known = path.calls == 0 ? rule_ids_.find(path.address) : rule_ids_.end(); known != rule_ids_.end())
+    return rule_at_exit(code_, path.state, as_return(code_.cpu, rules_[known->second]));
+  if (instruction.flow != Flow::kReturn && instruction.flow != Flow::kTailCall) return std::nullopt;
+  // A call with no frame is rare. More likely it does not return, and this is the next function's end.
+  if (code_.cpu.link == kNoSlot && path.state.is_as_at_last_call() && !path.is_last_call_sure) return std::nullopt;
+  return rule_at_exit(code_, path.state, instruction);
+}
+
+size_t RuleFromReturn::memory() const { return rule_ids_.bucket_count() * 24 + rules_.memory() + size_t{rules_.size()} * 96; }
 
 }  // namespace opaline

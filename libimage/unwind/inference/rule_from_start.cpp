@@ -60,7 +60,7 @@ std::optional<UnwindRule> RuleFromStart::rule_at(uint64_t address, Budget& budge
 }
 
 // A prologue may move the stack pointer in several steps, and data may look like one. So the search goes on until
-// it meets a function that returns, and the furthest opening counts.
+// it meets a whole function, and the furthest opening counts.
 RuleFromStart::Enclosing RuleFromStart::find_enclosing(uint64_t address, Budget& budget) {
   constexpr uint64_t kLongestFunction = 64 << 10;
   Enclosing found;
@@ -71,15 +71,14 @@ RuleFromStart::Enclosing RuleFromStart::find_enclosing(uint64_t address, Budget&
   for (auto start = opening_before(address, limit); start && !budget.is_spent(); start = opening_before(*start, limit)) {
     const FunctionSurvey survey = survey_function(code_, callees_, *start, address, budget);
     if (!survey.is_sound) continue;
-    const bool surrounds = address < survey.last_address;
     if (survey.at_wanted) {
       if (is_better(survey, found.reaching)) found.reaching = survey;
-    } else if (survey.at_switch && surrounds && survey.returns) {
+    } else if (survey.at_switch && address < survey.last_address && survey.is_whole()) {
       return {.switching = survey};
-    } else if (survey.at_switch && (surrounds || !found.switching)) {
+    } else if (survey.at_switch && (!found.switching || survey.last_address >= found.switching->last_address)) {
       found.switching = survey;
     }
-    if (survey.returns) break;
+    if (survey.is_whole()) break;
   }
   return found;
 }

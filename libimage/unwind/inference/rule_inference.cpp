@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "libimage/unwind/inference/rule_from_return.h"
-
 namespace opaline {
 namespace {
 
@@ -30,7 +28,7 @@ UnwindRule RuleInference::rule_at(uint64_t address, CodePosition position) {
   }
   Budget to_return(kBudgetToReturn);
   Budget from_start(kBudgetFromStart);
-  std::optional<UnwindRule> rule = rule_from_return(code_, callees_, instruction, to_return);
+  std::optional<UnwindRule> rule = from_return_.rule_at(instruction, to_return);
   if (!rule) rule = from_start_.rule_at(instruction, from_start);
   if (!rule) return {};
   rule->is_inferred = true;
@@ -71,7 +69,7 @@ bool RuleInference::is_start_code(uint64_t address, uint64_t entry, uint64_t siz
 }
 
 size_t RuleInference::memory() const {
-  return code_.reader.memory() + callees_.memory() + from_start_.memory() + calls_.bucket_count() * 32;
+  return code_.reader.memory() + callees_.memory() + from_return_.memory() + from_start_.memory() + calls_.bucket_count() * 32;
 }
 
 }  // namespace opaline

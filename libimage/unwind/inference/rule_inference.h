@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "libimage/unwind/inference/rule_from_return.h"
 #include "libimage/unwind/inference/rule_from_start.h"
 
 namespace opaline {
@@ -43,6 +44,7 @@ class RuleInference {
 
   Code code_;
   Callees callees_{code_};
+  RuleFromReturn from_return_{code_, callees_};
   RuleFromStart from_start_{code_, callees_};
   HashMap<uint64_t, Call> calls_;
 };
