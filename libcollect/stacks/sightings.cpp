@@ -5,7 +5,9 @@
 namespace opaline {
 namespace {
 
-constexpr int64_t kNearIntervals = 3;
+// How far a sighting reaches, in intervals, for callers that have changed and for those that have not.
+constexpr int64_t kShortReach = 3;
+constexpr int64_t kLongReach = 8;
 // Callers that lasted are trusted for this fraction of that time, where nothing looked.
 constexpr int64_t kTrustedFraction = 16;
 constexpr size_t kSightingSize = 2 * sizeof(int64_t);
@@ -34,7 +36,8 @@ std::optional<Sightings::Answer> Sightings::at(int64_t time) const {
   const auto after = std::ranges::upper_bound(spell.times, time);
   const bool has_before = after != spell.times.begin();
   const bool has_after = after != spell.times.end();
-  const int64_t reach = kNearIntervals * interval_ + (spell.times.back() - spell.first) / kTrustedFraction;
+  const int64_t reach = (has_changed_ ? kShortReach : kLongReach) * interval_ +
+                        (spell.times.back() - spell.first) / kTrustedFraction;
   const bool is_before_near = has_before && time - *std::prev(after) <= reach;
   const bool is_after_near = has_after && *after - time <= reach;
 

@@ -29,17 +29,17 @@ class TwoCallers : public testing::Test {
 
 TEST_F(TwoCallers, OneSightingHoldsOnlyNearItsTime) {
   sight(1, 1000, 1000);
-  EXPECT_EQ(caller_at(969), std::nullopt);
-  EXPECT_EQ(caller_at(970), 1);
-  EXPECT_EQ(caller_at(1030), 1);
-  EXPECT_EQ(caller_at(1031), std::nullopt);
+  EXPECT_EQ(caller_at(919), std::nullopt);
+  EXPECT_EQ(caller_at(920), 1);
+  EXPECT_EQ(caller_at(1080), 1);
+  EXPECT_EQ(caller_at(1081), std::nullopt);
   EXPECT_FALSE(sightings_.at(1000)->is_steady);
 }
 
 TEST_F(TwoCallers, CallersThatLastedReachFurther) {
   sight(1, 1000, 2600);
-  EXPECT_EQ(caller_at(870), 1);
-  EXPECT_EQ(caller_at(869), std::nullopt);
+  EXPECT_EQ(caller_at(820), 1);
+  EXPECT_EQ(caller_at(819), std::nullopt);
   EXPECT_TRUE(sightings_.at(1000)->is_steady);
 }
 
