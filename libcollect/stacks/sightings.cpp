@@ -10,6 +10,7 @@ constexpr int64_t kShortReach = 3;
 constexpr int64_t kLongReach = 8;
 // Callers that lasted are trusted for this fraction of that time, where nothing looked.
 constexpr int64_t kTrustedFraction = 16;
+constexpr size_t kFollowedWhenSteady = 12;
 constexpr size_t kSightingSize = 2 * sizeof(int64_t);
 
 }  // namespace
@@ -29,6 +30,16 @@ bool Sightings::add(int64_t time, Callers callers) {
   return is_flicker;
 }
 
+void Sightings::note_sample(int64_t time) {
+  const auto later = std::ranges::upper_bound(spells_, time, {}, &Spell::first);
+  if (later == spells_.begin()) return;
+  Spell& spell = *std::prev(later);
+  const auto after = std::ranges::upper_bound(spell.times, time);
+  if (after == spell.times.begin() || *std::prev(after) == spell.last_followed) return;
+  spell.last_followed = *std::prev(after);
+  ++spell.followed;
+}
+
 std::optional<Sightings::Answer> Sightings::at(int64_t time) const {
   if (spells_.empty()) return std::nullopt;
   const auto later = std::ranges::upper_bound(spells_, time, {}, &Spell::first);
@@ -41,7 +52,7 @@ std::optional<Sightings::Answer> Sightings::at(int64_t time) const {
   const bool is_before_near = has_before && time - *std::prev(after) <= reach;
   const bool is_after_near = has_after && *after - time <= reach;
 
-  const bool is_steady = spell.count >= kSteady;
+  const bool is_steady = spell.count >= kSteady && spell.followed >= kFollowedWhenSteady;
   const bool is_known =
       has_changed_ ? is_steady && is_before_near && is_after_near : is_before_near || is_after_near;
   return is_known ? std::optional(Answer{spell.callers.get(), is_steady}) : std::nullopt;

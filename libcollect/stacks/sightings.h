@@ -26,6 +26,13 @@ class Sightings {
 
   // Times must not go back. Returns true if other callers replace some that never were steady.
   bool add(int64_t time, Callers callers);
+  // Looks at a thread that does not run all agree, and prove nothing. So callers are steady only if samples
+  // came between their sightings. Call once the sightings up to `time` are added.
+  void note_sample(int64_t time);
+  // Null before the first sighting.
+  [[nodiscard]] const KeptFrames* latest() const {
+    return spells_.empty() ? nullptr : spells_.back().callers.get();
+  }
   // Nullopt if the callers changed around that time, or no sighting is near enough.
   [[nodiscard]] std::optional<Answer> at(int64_t time) const;
 
@@ -40,6 +47,8 @@ class Sightings {
     int64_t first = 0;
     size_t count = 0;
     std::vector<int64_t> times{};  // the latest; never empty
+    size_t followed = 0;           // the sightings that a sample came after, before the next
+    int64_t last_followed = 0;
   };
 
   int64_t interval_;

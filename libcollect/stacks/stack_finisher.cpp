@@ -49,10 +49,14 @@ StackFinisher::StackFinisher(CodeSources& sources, const Settings& settings)
   settings_.memory_limit = settings.memory_limit / 8 * 3 - watcher_.largest_look();
 }
 
-StackFinisher::Site StackFinisher::function_site(uint32_t pid, StackFrame frame) {
+StackFrame StackFinisher::start_of_function(StackFrame frame) {
   if (UnwindTables* const tables = sources_.images.unwind_tables_of(*frame.image))
     frame.offset = tables->function_start(frame.offset).value_or(frame.offset);
-  return {.pid = pid, .frame = frame, .is_whole_function = true};
+  return frame;
+}
+
+StackFinisher::Site StackFinisher::function_site(uint32_t pid, StackFrame frame) {
+  return {.pid = pid, .frame = start_of_function(frame), .is_whole_function = true};
 }
 
 // The site is the C function that Go called.
@@ -145,6 +149,20 @@ Sightings::Callers StackFinisher::callers_in(const Look& look, const Anchor& anc
   return callers;
 }
 
+// Frames that have returned stay in memory while something shallow runs, and any indirect call there seems to
+// be their caller. Where a direct call was seen before, it is passed over if it is in the same function, or
+// in another file. Any other could well be a second caller.
+bool StackFinisher::is_leftover(const KeptFrames& found, const KeptFrames& known) {
+  const auto [now, before] = std::ranges::mismatch(found.frames(), known.frames());
+  if (now == found.frames().end() || before == known.frames().end()) return false;
+  const auto leads_anywhere = [&](const StackFrame& call) {
+    UnwindTables* const tables = sources_.images.unwind_tables_of(*call.image);
+    return tables == nullptr || tables->is_caller(call.offset, std::nullopt);
+  };
+  return leads_anywhere(*now) && !leads_anywhere(*before) &&
+         (now->image != before->image || start_of_function(*now) == start_of_function(*before));
+}
+
 void StackFinisher::examine_looks(const Anchor& anchor, const Cursor& last, Evidence& evidence) {
   for (const auto& look : watcher_.looks_after(anchor.stack, evidence.last_look)) {
     evidence.last_look = look->time;
@@ -153,6 +171,8 @@ void StackFinisher::examine_looks(const Anchor& anchor, const Cursor& last, Evid
     if (anchor.stack.is_goroutine && !calls_same_function(*look, anchor, last)) continue;
     Sightings::Callers callers = callers_in(*look, anchor, last, evidence);
     if (!callers) continue;
+    const KeptFrames* const known = evidence.sightings.latest();
+    if (known != nullptr && is_leftover(*callers, *known)) continue;
     const bool is_flicker = evidence.sightings.add(look->time, std::move(callers));
     if (!is_flicker) continue;
     Flickers& flickers = flickers_[anchor.site];
@@ -173,6 +193,7 @@ const StackFinisher::Case& StackFinisher::gather_evidence(Anchor anchor, const C
   evidence.is_in_use = true;
   evidence.must_be_steady |= !known.stack.is_goroutine && known.words.empty();
   examine_looks(known, last, evidence);
+  evidence.sightings.note_sample(question_.time);
   memory_ += evidence.memory();
   return *entry;
 }

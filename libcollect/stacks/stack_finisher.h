@@ -111,6 +111,8 @@ class StackFinisher {
     bool is_in_use = true;
   };
 
+  // The frame itself where the tables do not say.
+  StackFrame start_of_function(StackFrame frame);
   Site function_site(uint32_t pid, StackFrame frame);
   void study_on_stack(const SampledState& sampled, const Cursor& last, uint32_t pid, uint32_t tid);
   const Case& gather_evidence(Anchor anchor, const Cursor& last);
@@ -121,6 +123,7 @@ class StackFinisher {
   bool calls_same_function(const Look& look, const Anchor& anchor, const Cursor& last);
   Sightings::Callers callers_in(const Look& look, const Anchor& anchor, const Cursor& last,
                                 Evidence& evidence);
+  bool is_leftover(const KeptFrames& found, const KeptFrames& known);
   void examine_looks(const Anchor& anchor, const Cursor& last, Evidence& evidence);
   [[nodiscard]] size_t flickers_at(const Site& site) const;
   [[nodiscard]] const KeptFrames* callers_at(const Case& known, int64_t time) const;

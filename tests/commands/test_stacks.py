@@ -50,7 +50,7 @@ def test_whole_stacks_without_frame_pointers(programs, compiler):
 
 def of_work(*argv):
     """The stacks in which deep.c works."""
-    return Counter({stack: count for stack, count in stacks(*argv).items() if "_work" in stack})
+    return Counter({stack: count for stack, count in stacks(*argv).items() if re.search("(first|second)_work", stack)})
 
 
 def is_false(stack):
@@ -75,6 +75,12 @@ def test_callers_that_keep_changing_past_the_copy_are_never_mistaken(programs, t
     counts = of_work()
     assert counts.total() > 400
     assert sum(count for stack, count in counts.items() if is_false(stack)) <= 1
+
+
+def test_changing_callers_are_not_mistaken_where_looks_have_to_wait_for_the_cpu(programs):
+    one_cpu = ["taskset", "-c", min(os.sched_getaffinity(0))]
+    run(*one_cpu, "nice", "operf", "-d", "s", "-g", programs.deep, 600, 1000, 1000)
+    assert sum(count for stack, count in of_work().items() if is_false(stack)) <= 1
 
 
 def test_callers_that_change_seldom_are_each_found(programs):
@@ -106,9 +112,7 @@ def test_frame_pointers_finish_a_stack_however_fast_it_changes(programs):
 
 
 def test_an_ordinary_user_gets_callers_past_the_copy(programs):
-    Path().chmod(0o777)
-    operf, program = (Path(shutil.copy(path, ".")).resolve() for path in (shutil.which("operf"), programs.deep))
-    run(operf, "-d", "s", "-g", program, 600, 5000, 0, **NOBODY)
+    record("-g", programs.deep, 600, 5000, 0, **NOBODY)
     assert share(of_work(), lambda stack: ";main;take_turns;first_caller;" in stack) > 90
 
 

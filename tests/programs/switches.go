@@ -45,6 +45,7 @@ func callClobbering() { C.clobbering() }
 func callBack() { C.calling_back() }
 
 //export calledBack
+//go:noinline
 func calledBack() {
 	for i := 0; i < 1000000; i++ {
 		sum += i

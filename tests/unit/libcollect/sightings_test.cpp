@@ -9,12 +9,15 @@ constexpr int64_t kInterval = 10;
 
 class TwoCallers : public testing::Test {
  protected:
-  // Sights the caller at that offset once an interval. Returns the number of flickers.
+  // Sights the caller at that offset once an interval, with a sample after each if the thread runs. Returns
+  // the number of flickers.
   int sight(uint64_t caller, int64_t from, int64_t to) {
     const StackFrame frame{image_.get(), caller};
     int flickers = 0;
-    for (int64_t time = from; time <= to; time += kInterval)
+    for (int64_t time = from; time <= to; time += kInterval) {
       flickers += sightings_.add(time, std::make_shared<KeptFrames>(std::span(&frame, 1))) ? 1 : 0;
+      if (is_running_) sightings_.note_sample(time + 1);
+    }
     return flickers;
   }
 
@@ -25,6 +28,7 @@ class TwoCallers : public testing::Test {
 
   ImagePointer image_ = make_marker("code");
   Sightings sightings_{kInterval};
+  bool is_running_ = true;
 };
 
 TEST_F(TwoCallers, OneSightingHoldsOnlyNearItsTime) {
@@ -41,6 +45,13 @@ TEST_F(TwoCallers, CallersThatLastedReachFurther) {
   EXPECT_EQ(caller_at(820), 1);
   EXPECT_EQ(caller_at(819), std::nullopt);
   EXPECT_TRUE(sightings_.at(1000)->is_steady);
+}
+
+TEST_F(TwoCallers, LooksAtAThreadThatDoesNotRunMakeNothingSteady) {
+  is_running_ = false;
+  sight(1, 1000, 2600);
+  for (int64_t time = 2001; time < 2010; ++time) sightings_.note_sample(time);
+  EXPECT_FALSE(sightings_.at(2005)->is_steady);
 }
 
 TEST_F(TwoCallers, NothingIsSaidOfTheTimeOfAChange) {
