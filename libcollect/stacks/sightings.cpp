@@ -15,19 +15,20 @@ constexpr size_t kSightingSize = 2 * sizeof(int64_t);
 
 }  // namespace
 
-bool Sightings::add(int64_t time, Callers callers) {
-  bool is_flicker = false;
+Sightings::Flicker Sightings::add(int64_t time, Callers callers) {
+  Flicker flicker = Flicker::kNone;
   if (spells_.empty() || (spells_.back().callers != callers &&
                           !std::ranges::equal(spells_.back().callers->frames(), callers->frames()))) {
+    if (!spells_.empty() && spells_.back().count < kSteady)
+      flicker = has_changed_ ? Flicker::kCertain : Flicker::kPossible;
     has_changed_ |= !spells_.empty();
-    is_flicker = !spells_.empty() && spells_.back().count < kSteady;
     memory_ += callers->memory();
     spells_.push_back({std::move(callers), time});
   }
   ++spells_.back().count;
   spells_.back().times.push_back(time);
   memory_ += kSightingSize;
-  return is_flicker;
+  return flicker;
 }
 
 void Sightings::note_sample(int64_t time) {

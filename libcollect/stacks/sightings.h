@@ -16,6 +16,13 @@ class Sightings {
   // The sightings in a row that make callers steady.
   static constexpr size_t kSteady = 16;
 
+  // Whether other callers replaced some that were seen only briefly.
+  enum class Flicker : uint8_t {
+    kNone,
+    kPossible,  // those were the first, and may have been there long before any look
+    kCertain,
+  };
+
   struct Answer {
     const KeptFrames* callers = nullptr;
     bool is_steady = false;
@@ -24,8 +31,8 @@ class Sightings {
   // `interval` is the usual time between looks.
   explicit Sightings(int64_t interval) : interval_(interval) {}
 
-  // Times must not go back. Returns true if other callers replace some that never were steady.
-  bool add(int64_t time, Callers callers);
+  // Times must not go back.
+  Flicker add(int64_t time, Callers callers);
   // Looks at a thread that does not run all agree, and prove nothing. So callers are steady only if samples
   // came between their sightings. Call once the sightings up to `time` are added.
   void note_sample(int64_t time);

@@ -9,7 +9,7 @@ namespace {
 
 // Saved registers mostly differ from one call to the next, so these many tell one call from another.
 constexpr size_t kAnchorWords = 12;
-// One flicker can be a short first phase. After these many, a site is given up for that many intervals.
+// After a certain flicker, or these many possible ones, a site is given up for that many intervals.
 constexpr size_t kHopelessFlickers = 2;
 constexpr int64_t kIntervalsGivenUp = 4096;
 // How far above a frame the top of its stack is sought.
@@ -173,10 +173,10 @@ void StackFinisher::examine_looks(const Anchor& anchor, const Cursor& last, Evid
     if (!callers) continue;
     const KeptFrames* const known = evidence.sightings.latest();
     if (known != nullptr && is_leftover(*callers, *known)) continue;
-    const bool is_flicker = evidence.sightings.add(look->time, std::move(callers));
-    if (!is_flicker) continue;
+    const Sightings::Flicker flicker = evidence.sightings.add(look->time, std::move(callers));
+    if (flicker == Sightings::Flicker::kNone) continue;
     Flickers& flickers = flickers_[anchor.site];
-    flickers = {flickers.count + 1, look->time};
+    flickers = {flicker == Sightings::Flicker::kCertain ? kHopelessFlickers : flickers.count + 1, look->time};
     if (flickers.count >= kHopelessFlickers) return;
   }
 }

@@ -67,7 +67,7 @@ def test_steady_callers_past_the_copy_are_found(programs, frames, frame_bytes):
 
 @pytest.mark.parametrize(
     "turns",
-    [(1000, 1000), (500, 500), (50, 50), (5000, 5000), (25_000, 25_000), (5000, 100), (1000, 1000, 50)],
+    [(1000, 1000), (500, 500), (50, 50), (5000, 5000), (25_000, 25_000), (2000, 200), (1000, 1000, 50)],
     ids=str,
 )
 def test_callers_that_keep_changing_past_the_copy_are_never_mistaken(programs, turns):

@@ -5,20 +5,23 @@
 namespace opaline {
 namespace {
 
+using Flicker = Sightings::Flicker;
+
 constexpr int64_t kInterval = 10;
 
 class TwoCallers : public testing::Test {
  protected:
   // Sights the caller at that offset once an interval, with a sample after each if the thread runs. Returns
   // the number of flickers.
-  int sight(uint64_t caller, int64_t from, int64_t to) {
+  Flicker sight(uint64_t caller, int64_t from, int64_t to) {
     const StackFrame frame{image_.get(), caller};
-    int flickers = 0;
+    Flicker worst = Flicker::kNone;
     for (int64_t time = from; time <= to; time += kInterval) {
-      flickers += sightings_.add(time, std::make_shared<KeptFrames>(std::span(&frame, 1))) ? 1 : 0;
+      const Flicker flicker = sightings_.add(time, std::make_shared<KeptFrames>(std::span(&frame, 1)));
+      worst = std::max(worst, flicker);
       if (is_running_) sightings_.note_sample(time + 1);
     }
-    return flickers;
+    return worst;
   }
 
   [[nodiscard]] std::optional<uint64_t> caller_at(int64_t time) const {
@@ -55,7 +58,8 @@ TEST_F(TwoCallers, LooksAtAThreadThatDoesNotRunMakeNothingSteady) {
 }
 
 TEST_F(TwoCallers, NothingIsSaidOfTheTimeOfAChange) {
-  EXPECT_EQ(sight(1, 0, 200) + sight(2, 210, 400), 0);
+  sight(1, 0, 200);
+  EXPECT_EQ(sight(2, 210, 400), Flicker::kNone);
   for (int64_t time = -10; time < 410; ++time) {
     std::optional<uint64_t> expected;
     if (time >= 0 && time < 200) expected = 1;
@@ -65,10 +69,16 @@ TEST_F(TwoCallers, NothingIsSaidOfTheTimeOfAChange) {
 }
 
 TEST_F(TwoCallers, BriefCallersAreAFlickerAndNoAnswer) {
-  EXPECT_EQ(sight(1, 0, 200), 0);
-  EXPECT_EQ(sight(2, 210, 250), 0);
-  EXPECT_EQ(sight(1, 260, 500), 1);
+  sight(1, 0, 200);
+  EXPECT_EQ(sight(2, 210, 250), Flicker::kNone);
+  EXPECT_EQ(sight(1, 260, 500), Flicker::kCertain);
   EXPECT_EQ(caller_at(225), std::nullopt);
+}
+
+TEST_F(TwoCallers, BriefFirstCallersMayHaveLastedLonger) {
+  sight(1, 0, 20);
+  EXPECT_EQ(sight(2, 30, 500), Flicker::kPossible);
+  EXPECT_EQ(caller_at(300), 2);
 }
 
 TEST_F(TwoCallers, ForgettingFreesMemoryAndKeepsLaterAnswers) {
