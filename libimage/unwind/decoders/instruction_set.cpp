@@ -73,9 +73,7 @@ std::vector<uint64_t> Code::calls_before(uint64_t return_address) {
   std::vector<uint64_t> calls;
   const auto try_call = [&](uint64_t address, uint64_t size) {
     const Instruction instruction = at(address);
-    if (!instruction.is_call() || instruction.size != size) return;
-    // The last bytes of a direct call seldom are anything else, but may look like an indirect one.
-    calls.insert(instruction.flow == Flow::kCall ? calls.begin() : calls.end(), address);
+    if (instruction.is_call() && instruction.size == size) calls.push_back(address);
   };
   if (return_address % set.alignment != 0) return calls;
   for (uint64_t size = set.alignment; size <= kLongestCall; size += set.alignment) {
@@ -91,6 +89,9 @@ std::vector<uint64_t> Code::calls_before(uint64_t return_address) {
     const uint64_t mode = with_mode(return_address - 4) & kThumbBit;
     std::erase_if(calls, [&](uint64_t call) { return (call & kThumbBit) != mode; });
   }
+  // The last bytes of a direct call seldom are anything else, but may look like an indirect one.
+  const auto direct = std::ranges::find(calls, Flow::kCall, [&](uint64_t call) { return at(call).flow; });
+  if (direct != calls.end()) std::iter_swap(calls.begin(), direct);
   return calls;
 }
 

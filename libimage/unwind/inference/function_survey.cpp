@@ -12,6 +12,8 @@ class Surveyor {
 
   FunctionSurvey run(uint64_t wanted) {
     constexpr uint64_t kLongestFunction = 64 << 10;
+    constexpr uint64_t kLongestWayBack = 4 << 10;
+    survey_.first_address = start_;
     for (; !walk_.is_done() && survey_.is_sound; walk_.advance()) {
       const PathWalk::Path& path = walk_.path();
       if (!fits_function()) {
@@ -20,8 +22,11 @@ class Surveyor {
         walk_.end_path();
         continue;
       }
-      if (path.address == wanted) survey_.at_wanted = path.state;
+      // Whether an x86 call has prefixes cannot be told from its end.
+      const uint64_t length = walk_.instruction().is_call() ? walk_.instruction().size : 1;
+      if (wanted - path.address < length) survey_.at_wanted = path.state;
       if (path.address - start_ < kLongestFunction) survey_.last_address = std::max(survey_.last_address, path.address);
+      if (start_ - path.address < kLongestWayBack) survey_.first_address = std::min(survey_.first_address, path.address);
       survey_.has_varying_stack |= !path.state.height_of(cpu_.sp);
     }
     survey_.has_varying_stack |= walk_.has_seen_stack_vary();

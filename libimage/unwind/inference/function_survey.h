@@ -16,7 +16,9 @@ struct FunctionSurvey {
   bool has_usual_calls = true;  // on x86, with a frame pointer or with the stack at a multiple of 16
   bool has_popped_too_much = false;
   bool has_varying_stack = false;
-  uint64_t last_address = 0;  // the highest one near the start
+  // The lowest and highest addresses that it reaches near the start.
+  uint64_t first_address = 0;
+  uint64_t last_address = 0;
   std::optional<FrameState> at_wanted{};
   std::optional<FrameState> at_switch{};  // an indirect jump from within the frame
 

@@ -8,6 +8,9 @@ namespace {
 constexpr uint64_t kBlockSize = 512;
 
 std::optional<uint8_t> frame_base(const Code& code, const FrameState& state, bool has_varying_stack) {
+  // It also holds where a callee has popped its arguments unseen.
+  const bool has_x86_frame = code.cpu.link == kNoSlot && state.height_of(code.cpu.fp) == -code.cpu.word_size;
+  if (has_x86_frame) return code.cpu.fp;
   for (const uint8_t slot : code.set.frame_pointers) {
     if (has_varying_stack && state.height_of(slot)) return slot;
   }
@@ -44,14 +47,14 @@ std::optional<UnwindRule> rule_in(const Code& code, const FrameState& state, boo
 }  // namespace
 
 std::optional<UnwindRule> RuleFromStart::rule_at(uint64_t address, Budget& budget) {
-  const auto [reaching, switching] = find_enclosing(address, budget);
+  const FunctionSurvey own = survey_function(code_, callees_, address, address, budget);
+  const auto [reaching, switching] = find_enclosing(address, own.first_address, budget);
   if (budget.is_spent()) return std::nullopt;
   if (reaching) return rule_in(code_, *reaching->at_wanted, reaching->has_varying_stack);
 
   // No frame leads here. Either none is open yet, or this is a case of a switch.
-  const FunctionSurvey own = survey_function(code_, callees_, address, address, budget);
   const bool fits_entry = own.is_sound && own.has_usual_calls;
-  if (budget.is_spent() || own.has_popped_too_much) return std::nullopt;
+  if (own.has_popped_too_much) return std::nullopt;
   const bool is_case = switching && (!fits_entry || (!own.makes_calls && address < switching->last_address));
   if (is_case) return rule_in(code_, *switching->at_switch, switching->has_varying_stack);
   // It may still be a case. Then the link register holds an old return address, which can pass the check.
@@ -61,7 +64,7 @@ std::optional<UnwindRule> RuleFromStart::rule_at(uint64_t address, Budget& budge
 
 // A prologue may move the stack pointer in several steps, and data may look like one. So the search goes on until
 // it meets a whole function, and the furthest opening counts.
-RuleFromStart::Enclosing RuleFromStart::find_enclosing(uint64_t address, Budget& budget) {
+RuleFromStart::Enclosing RuleFromStart::find_enclosing(uint64_t address, uint64_t first_address, Budget& budget) {
   constexpr uint64_t kLongestFunction = 64 << 10;
   Enclosing found;
   const auto is_better = [](const FunctionSurvey& survey, const std::optional<FunctionSurvey>& nearer) {
@@ -78,7 +81,8 @@ RuleFromStart::Enclosing RuleFromStart::find_enclosing(uint64_t address, Budget&
     } else if (survey.at_switch && (!found.switching || survey.last_address >= found.switching->last_address)) {
       found.switching = survey;
     }
-    if (survey.is_whole()) break;
+    // A function may open a frame in several places.
+    if (survey.is_whole() && (survey.at_wanted || *start <= first_address)) break;
   }
   return found;
 }

@@ -25,7 +25,8 @@ class RuleFromStart {
     std::optional<FunctionSurvey> switching;  // may lead there through a switch
   };
 
-  Enclosing find_enclosing(uint64_t address, Budget& budget);
+  // `first_address` is the lowest that is known to be in the same function.
+  Enclosing find_enclosing(uint64_t address, uint64_t first_address, Budget& budget);
   // The nearest instruction before `address` that may open a frame, no further back than `limit`.
   std::optional<uint64_t> opening_before(uint64_t address, uint64_t limit);
   const std::vector<uint64_t>& openings_in(uint64_t block);

@@ -146,6 +146,16 @@ TEST(Inference, X86AssemblyMayAlignItsStackAndKeepTheOldOneInTheFrame) {
   EXPECT_EQ(registers.values[3], 0xb0bU);
 }
 
+TEST(Inference, TheByteBeforeAnX86CallMayLookLikeAPrefix) {
+  const Listing listing(EM_X86_64, {{"53"},              // push %rbx
+                                    {"48 8b f0"},        // mov %rax, %rsi, which ends like `lock`
+                                    {"e8 05 00 00 00"},  // call the last line
+                                    {"41 ff d0"},        // call *%r8
+                                    {"eb f3"},           // jmp to the second line
+                                    {"c3"}});
+  for (const size_t line : {3, 4}) EXPECT_EQ(listing.rule_at(listing.address_of(line) - 1, CodePosition::kInCall), "sp+16 [-8]");
+}
+
 TEST(Inference, AnI386CalleeMayPopItsArgument) {
   Listing(EM_386, {{"c2 04 00", "sp+4 [-4]"},        // ret $4
                    {"50", "sp+4 [-4]"},              // push %eax
