@@ -24,7 +24,8 @@ void note_words(const UnwindRule& rule, const Cursor& cursor, const StackCopy& s
   note(rule.return_address);
 }
 
-WalkEnd end_of(StepResult result) {
+WalkEnd end_of(StepResult result, bool is_on_other_stack) {
+  if (is_on_other_stack && result != StepResult::kNoRule) return WalkEnd::kOtherStack;
   if (result == StepResult::kPastCopy) return WalkEnd::kPastCopy;
   return result == StepResult::kBadFrame ? WalkEnd::kBadFrame : WalkEnd::kNoRule;
 }
@@ -135,7 +136,8 @@ WalkEnd FrameWalker::end_at_planted_root() {
 WalkEnd FrameWalker::unwind(Cursor& cursor, const StackCopy& stack, const WalkOptions& options) {
   const Cpu& cpu = *cursor.cpu;
   uint64_t fetched = std::min<uint64_t>(cursor.sp() - stack.start, stack.bytes.size());
-  Trust trust = Trust::kAssumed;  // in the step that led to the last frame
+  Trust trust = Trust::kAssumed;   // in the step that led to the last frame
+  bool is_on_other_stack = false;  // a signal handler had a stack of its own
   for (;;) {
     // Another CPU wrote the copy, and the walk would wait for each line of it in turn.
     const uint64_t wanted = std::min<uint64_t>(cursor.sp() - stack.start + kPrefetched, stack.bytes.size());
@@ -156,11 +158,13 @@ WalkEnd FrameWalker::unwind(Cursor& cursor, const StackCopy& stack, const WalkOp
     const StepResult result = step_to_caller(cpu, rule, stack, cursor.registers);
     if (result == StepResult::kOutermost) return WalkEnd::kRoot;
     if (result != StepResult::kMoved)
-      return !is_signal && is_planted(position, earlier_trust) ? end_at_planted_root() : end_of(result);
+      return !is_signal && is_planted(position, earlier_trust) ? end_at_planted_root()
+                                                               : end_of(result, is_on_other_stack);
     if (frames_.size() >= options.deepest) return WalkEnd::kTooDeep;
     if (options.words != nullptr) note_words(rule, cursor, stack, *options.words);
     cursor.position = is_signal ? CodePosition::kInterrupted : CodePosition::kInCall;
     cursor.is_before_switch = false;
+    if (is_signal) is_on_other_stack = cursor.sp() - stack.start > stack.bytes.size();
 
     if (!add_frame(cursor)) {
       if (!is_signal && is_planted(position, earlier_trust)) return end_at_planted_root();

@@ -143,7 +143,7 @@ Sightings::Callers StackFinisher::callers_in(const Look& look, const Anchor& anc
   if (end != WalkEnd::kRoot && end != WalkEnd::kPlantedRoot && end != WalkEnd::kTooDeep) return nullptr;
   // In a frame that had returned, a pointer to a function can pass for one.
   evidence.must_be_steady |= end == WalkEnd::kPlantedRoot || words_.empty();
-  const auto callers = std::make_shared<const KeptFrames>(std::span(frames).subspan(1));
+  auto callers = std::make_shared<const KeptFrames>(std::span(frames).subspan(1));
   evidence.callers = words_.empty() ? nullptr : callers;
   evidence.words = words_;
   return callers;

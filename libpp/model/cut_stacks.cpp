@@ -23,9 +23,8 @@ std::string explain(db::CutCause cause, const std::string& image) {
              "the "
              "process; let operf start the program, or give it CAP_SYS_PTRACE (see kernel.yama.ptrace_scope)";
     case db::CutCause::kOtherStack:
-      return "Go had switched to its system stack, and the goroutine's callers could not be told; C code "
-             "that Go "
-             "calls on x86-64 keeps them if it is built with -fno-omit-frame-pointer";
+      return "the code ran on a signal stack, or on Go's system stack, and its callers on the other stack "
+             "could not be told; building C code with -fno-omit-frame-pointer helps on x86-64";
     case db::CutCause::kNoTables:
       return sformat(
           "code without unwind tables, whose instructions did not show its caller either, mostly in {}; give "

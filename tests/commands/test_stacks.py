@@ -181,6 +181,20 @@ def test_unusual_frames(programs, mode, pattern):
     assert matching(pattern) == 100
 
 
+def test_a_signal_stack_is_named_as_the_cause_of_a_cut(programs):
+    record("-g", programs.build("stacks", "-DSIGNAL_STACK"), "signal", 150)
+    assert matching("interrupted;[^;]+;handler;leaf", root=r"\[cut\];") == 100
+    assert "ran on a signal stack" in report("--tree").stderr
+
+
+def test_a_program_that_is_being_loaded_is_not_cut():
+    record("-g", "sh", "-c", "for i in $(seq 150); do /bin/true; done", events="cpu-clock:100000")
+    loading = Counter({stack: count for stack, count in stacks().items() if "load_elf_interp" in stack})
+    if not loading:
+        pytest.skip("needs the kernel's samples, and the name of its ELF loader")
+    assert share(loading, lambda stack: "[cut]" in stack) < 10
+
+
 def test_threads_reach_their_start(programs):
     record("-g", programs.stacks, "thread", 150)
     assert matching(CALLBACK.replace("main", "thread_main"), root="[^;]*clone3?;start_thread;") == 100

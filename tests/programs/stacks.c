@@ -104,7 +104,12 @@ int main(int argc, char** argv) {
   if (strcmp(mode, "signal") == 0) {
     timer_t timer = 0;
     const struct itimerspec soon = {.it_value = {.tv_nsec = 30000000}};
-    const struct sigaction action = {.sa_handler = handler, .sa_flags = depth ? SA_SIGINFO : 0};
+    struct sigaction action = {.sa_handler = handler, .sa_flags = depth ? SA_SIGINFO : 0};
+#ifdef SIGNAL_STACK
+    static char own_stack[64 << 10];
+    sigaltstack(&(stack_t){.ss_sp = own_stack, .ss_size = sizeof(own_stack)}, NULL);
+    action.sa_flags |= SA_ONSTACK;
+#endif
     sigaction(SIGALRM, &action, NULL);
     timer_create(CLOCK_THREAD_CPUTIME_ID, NULL, &timer);
     timer_settime(timer, 0, &soon, NULL);
