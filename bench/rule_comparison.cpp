@@ -32,12 +32,15 @@ Location from_cfa(const UnwindRule& rule, Location location) {
 }
 
 // A value that is both in its register and on the stack may be taken from either.
-bool can_agree(const Location& first, const Location& second) { return first == second || first.load != second.load; }
+bool can_agree(const Location& first, const Location& second) {
+  return first == second || first.load != second.load;
+}
 
 Verdict judge(const Code& code, const UnwindRule& inferred, const UnwindRule& truth, CodePosition position) {
   if (inferred.kind != UnwindRule::Kind::kCall) return Verdict::kUnknown;
   const auto agree = [&](const Location& ours, const Location& theirs) {
-    return theirs.base == Location::kExpression || can_agree(from_cfa(inferred, ours), from_cfa(truth, theirs));
+    return theirs.base == Location::kExpression ||
+           can_agree(from_cfa(inferred, ours), from_cfa(truth, theirs));
   };
   const bool has_lost_link = position == CodePosition::kInCall && !inferred.return_address.load;
   if (!agree(inferred.return_address, truth.return_address) || (has_lost_link && truth.return_address.load))
@@ -45,17 +48,22 @@ Verdict judge(const Code& code, const UnwindRule& inferred, const UnwindRule& tr
   for (const uint8_t slot : code.set.frame_pointers) {
     const auto ours = std::ranges::find(inferred.saved, slot, &SavedRegister::slot);
     const auto theirs = std::ranges::find(truth.saved, slot, &SavedRegister::slot);
-    if (ours == inferred.saved.end() || theirs == truth.saved.end() || ours->location.base == kNoSlot) continue;
+    if (ours == inferred.saved.end() || theirs == truth.saved.end() || ours->location.base == kNoSlot)
+      continue;
     if (!agree(ours->location, theirs->location)) return Verdict::kWrong;
   }
-  if (inferred.cfa.base != truth.cfa.base || truth.cfa.base == Location::kExpression) return Verdict::kOtherBase;
+  if (inferred.cfa.base != truth.cfa.base || truth.cfa.base == Location::kExpression)
+    return Verdict::kOtherBase;
   return inferred.cfa == truth.cfa ? Verdict::kRight : Verdict::kWrong;
 }
 
 class Comparer {
  public:
   Comparer(const ElfFile& binary, const ElfFile& tables, const std::function<void(const Finding&)>& report)
-      : code_(Code::of(binary).value()), inference_(code_), kinds_(mapping_symbols(tables)), report_(report) {}
+      : code_(Code::of(binary).value()),
+        inference_(code_),
+        kinds_(mapping_symbols(tables)),
+        report_(report) {}
 
   void compare_function(CfiTable& table, AddressRange function) {
     std::vector<std::pair<uint64_t, CodePosition>> places;

@@ -12,7 +12,8 @@ namespace {
 
 std::string describe(const Location& location) {
   const std::string base = location.base == Location::kCfa ? "cfa" : sformat("r{}", location.base);
-  return location.load ? sformat("[{}{:+}]", base, location.offset) : sformat("{}{:+}", base, location.offset);
+  return location.load ? sformat("[{}{:+}]", base, location.offset)
+                       : sformat("{}{:+}", base, location.offset);
 }
 
 std::string describe(const UnwindRule& rule) {
@@ -24,8 +25,8 @@ std::string describe(const UnwindRule& rule) {
 
 std::string describe(const Tally& tally) {
   return sformat("{:8}: right {:6.2f}%, other base {:5.2f}%, unknown {:5.2f}%, wrong {:5.3f}%", tally.total(),
-                 tally.percent(Verdict::kRight), tally.percent(Verdict::kOtherBase), tally.percent(Verdict::kUnknown),
-                 tally.percent(Verdict::kWrong));
+                 tally.percent(Verdict::kRight), tally.percent(Verdict::kOtherBase),
+                 tally.percent(Verdict::kUnknown), tally.percent(Verdict::kWrong));
 }
 
 void print_miss(const Finding& finding) {
@@ -40,21 +41,24 @@ void print_miss(const Finding& finding) {
 int run(int argc, char** argv) {
   uint32_t one_in = 1;
   bool lists = false;
-  const auto words = parse_options(
-      "unwind_accuracy", "[OPTION...] BINARY[:DEBUG_FILE]...", argc, argv,
-      {{"one-in", 0, "N", "take only one function in N",
-        [&](const std::string& text) { one_in = static_cast<uint32_t>(parse_size("one-in", text, 1, UINT32_MAX)); }},
-       flag_option("list", 0, "print each address whose rule is wrong or unknown", lists)});
+  const auto words =
+      parse_options("unwind_accuracy", "[OPTION...] BINARY[:DEBUG_FILE]...", argc, argv,
+                    {{"one-in", 0, "N", "take only one function in N",
+                      [&](const std::string& text) {
+                        one_in = static_cast<uint32_t>(parse_size("one-in", text, 1, UINT32_MAX));
+                      }},
+                     flag_option("list", 0, "print each address whose rule is wrong or unknown", lists)});
   if (!words) return 0;
   refuse_if(words->empty(), "it needs a binary", "see --help");
   for (const std::string& word : *words) {
     const ElfFile::Pointer binary = ElfFile::open(word.substr(0, word.find(':')));
     const ElfFile::Pointer tables = ElfFile::open(word.substr(word.find(':') + 1));
-    refuse_if(!binary || !tables || !Code::of(*binary), "a file is not ELF, or its CPU has no decoder", "see --help");
+    refuse_if(!binary || !tables || !Code::of(*binary), "a file is not ELF, or its CPU has no decoder",
+              "see --help");
     const Comparison result = compare_rules(*binary, *tables, one_in, lists ? print_miss : nullptr);
     refuse_if(result.instructions.total() == 0, "a file has no unwind tables", "give its debug file too");
-    std::puts(sformat("{}\n  instructions {}\n  calls        {}", binary->path(), describe(result.instructions),
-                      describe(result.calls))
+    std::puts(sformat("{}\n  instructions {}\n  calls        {}", binary->path(),
+                      describe(result.instructions), describe(result.calls))
                   .c_str());
   }
   return 0;

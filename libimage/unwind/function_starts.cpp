@@ -97,7 +97,8 @@ std::vector<AddressRange> code_of(const ElfFile& file) {
     ranges.push_back({start, start + size});
   };
   for (const Section& section : file.sections()) {
-    if (section.is_code() && section.name.find("plt") == std::string::npos) add(section.sh_addr, section.sh_size);
+    if (section.is_code() && section.name.find("plt") == std::string::npos)
+      add(section.sh_addr, section.sh_size);
   }
   if (!ranges.empty()) return ranges;
   for (const CodeSegment& segment : file.code_segments()) add(segment.address, segment.size);
@@ -117,7 +118,8 @@ std::vector<AddressRange> gaps_between(const std::vector<AddressRange>& function
 }
 
 // The parts of `ranges` within the sorted, disjoint `limits`.
-std::vector<AddressRange> clipped(const std::vector<AddressRange>& ranges, std::span<const AddressRange> limits) {
+std::vector<AddressRange> clipped(const std::vector<AddressRange>& ranges,
+                                  std::span<const AddressRange> limits) {
   std::vector<AddressRange> parts;
   for (const AddressRange& range : ranges) {
     auto limit = std::ranges::upper_bound(limits, range.start, {}, &AddressRange::end);
@@ -136,12 +138,14 @@ std::vector<uint64_t> find_function_starts(const ElfFile& file) {
 
 std::vector<uint64_t> find_function_starts(const ElfFile& file, std::span<const AddressRange> wanted) {
   std::vector<uint64_t> starts = exidx_starts(file);
-  const std::vector<AddressRange> functions = CfiTable(file, CfiTable::Source::kEhFrame, kTableMemory).functions();
+  const std::vector<AddressRange> functions =
+      CfiTable(file, CfiTable::Source::kEhFrame, kTableMemory).functions();
   for (const AddressRange& function : functions) starts.push_back(function.start);
   if (std::optional<Code> code = Code::of(file)) {
     if (file.header().e_entry != 0) starts.push_back(code->without_mode(file.header().e_entry));
     Callees callees(*code);
-    for (const AddressRange& range : clipped(clipped(code_of(file), wanted), gaps_between(functions))) Sweep(*code, callees, range, starts).run();
+    for (const AddressRange& range : clipped(clipped(code_of(file), wanted), gaps_between(functions)))
+      Sweep(*code, callees, range, starts).run();
   }
   std::ranges::sort(starts);
   starts.erase(std::unique(starts.begin(), starts.end()), starts.end());

@@ -232,7 +232,8 @@ StepResult step_to_caller(const Cpu& cpu, const UnwindRule& rule, const StackCop
   if (!return_address || !is_progress(cpu, rule, registers, evaluator.cfa()))
     return explain_failure(rule, stack, evaluator);
   if (*return_address == 0)
-    return rule.kind == Kind::kCall && !rule.is_inferred ? StepResult::kOutermost : explain_failure(rule, stack, evaluator);
+    return rule.kind == Kind::kCall && !rule.is_inferred ? StepResult::kOutermost
+                                                         : explain_failure(rule, stack, evaluator);
 
   // Locations refer to this frame's registers, so none may change before all are read.
   std::array<uint64_t, kRegisterSlots> restored;  // NOLINT(cppcoreguidelines-pro-type-member-init)

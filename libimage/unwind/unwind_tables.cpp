@@ -20,10 +20,7 @@ bool is_signal_return(const Cpu& cpu, const ElfFile& file, uint64_t address, Cod
 }  // namespace
 
 UnwindTables::UnwindTables(const ImageFiles& files, size_t memory_limit)
-    : files_(files),
-      binary_(*files.binary),
-      cpu_(find_cpu(binary_)),
-      memory_limit_(memory_limit) {
+    : files_(files), binary_(*files.binary), cpu_(find_cpu(binary_)), memory_limit_(memory_limit) {
   rule_ids_.max_load_factor(0.75F);
 }
 
@@ -51,14 +48,16 @@ bool UnwindTables::is_start_code(uint64_t address) {
   if (entry == 0 || address - (entry & ~uint64_t{1}) >= kLongestStartCode) return false;
   const bool is_program = binary_.program_header(PT_INTERP) != nullptr ||
                           binary_.header().e_type == ET_EXEC || binary_.section(".init_array") == nullptr;
-  return is_program && (inference() == nullptr || inference()->is_start_code(address, entry, kLongestStartCode));
+  return is_program &&
+         (inference() == nullptr || inference()->is_start_code(address, entry, kLongestStartCode));
 }
 
 UnwindRule UnwindTables::without_cfi(uint64_t address, CodePosition position) {
   const auto body_rule = cpu_->machine == EM_ARM ? exidx_rule_at(binary_, address) : std::nullopt;
   if (body_rule && (position == CodePosition::kInCall || body_rule->kind == Kind::kSignal)) return *body_rule;
   if (is_start_code(address)) return {Kind::kOutermost};
-  if (position == CodePosition::kInterrupted && is_before_plt_jump(binary_, address)) return entry_rule(*cpu_);
+  if (position == CodePosition::kInterrupted && is_before_plt_jump(binary_, address))
+    return entry_rule(*cpu_);
   if (is_over_limit_ || inference() == nullptr) return {};
   UnwindRule rule = inference()->rule_at(address, position);
   return binary_.is_unchanged() ? rule : UnwindRule();
@@ -88,7 +87,8 @@ uint32_t UnwindTables::rule_id(uint64_t offset, CodePosition position) {
 bool UnwindTables::is_caller(uint64_t offset, std::optional<uint64_t> callee) {
   const auto address = address_of(files_.segments, offset);
   if (!address || inference() == nullptr) return false;
-  return inference()->follows_call(*address + 1, callee ? address_of(files_.segments, *callee) : std::nullopt) ||
+  return inference()->follows_call(*address + 1,
+                                   callee ? address_of(files_.segments, *callee) : std::nullopt) ||
          rule_at(offset, CodePosition::kInCall).kind == Kind::kSignal;
 }
 

@@ -11,8 +11,8 @@ namespace opaline {
 
 class RuleInference;
 
-// An image's unwinding rules by offset, from its tables or else from its instructions. Each is worked out once,
-// and shared by all processes. Use from one thread.
+// An image's unwinding rules by offset, from its tables or else from its instructions. Each is worked out
+// once, and shared by all processes. Use from one thread.
 class UnwindTables {
  public:
   // `files` must have a binary, and outlive this object. A table that needs more than `memory_limit` is not
@@ -32,14 +32,15 @@ class UnwindTables {
     return rules_[entry->second];
   }
 
-  // The check for a return address that an inferred rule gave: whether a call that can lead to the frame before
-  // precedes it, or a signal handler returns there. `offset` is the return address less one, and `callee` that
-  // frame's offset if it is in this image.
+  // The check for a return address that an inferred rule gave: whether a call that can lead to the frame
+  // before precedes it, or a signal handler returns there. `offset` is the return address less one, and
+  // `callee` that frame's offset if it is in this image.
   bool is_caller(uint64_t offset, std::optional<uint64_t> callee);
 
   // Whether it is certain that no call precedes a return address. `offset` is that address less one.
   bool follows_no_call(uint64_t offset);
-  // Whether a call of `function` can run the code at `callee` in the same frame. No callee stands for another file.
+  // Whether a call of `function` can run the code at `callee` in the same frame. No callee stands for another
+  // file.
   bool can_lead_to(uint64_t function, std::optional<uint64_t> callee);
 
   // The offset at which the function starts, if the tables have it.

@@ -34,7 +34,8 @@ void unwind(const ElfFile::Pointer& file, std::string_view stack) {
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   using namespace opaline;
-  constexpr auto kMachines = std::to_array<uint16_t>({EM_X86_64, EM_386, EM_ARM, EM_AARCH64, EM_MIPS, EM_RISCV});
+  constexpr auto kMachines =
+      std::to_array<uint16_t>({EM_X86_64, EM_386, EM_ARM, EM_AARCH64, EM_MIPS, EM_RISCV});
   const std::string_view bytes(data, size);
   decode_exidx_instructions({reinterpret_cast<const uint8_t*>(data), std::min<size_t>(size, 64)});
   unwind(ElfFile::from_bytes(std::string(bytes), "input"), bytes);

@@ -70,9 +70,10 @@ void decode_transfer(Instruction& out, uint32_t word) {
   if (bits(word, 27, 3) == 5) {  // ldp, stp
     const bool has_words = !is_vector && has_bit(word, 31);
     const int32_t size = 4 << (is_vector ? word >> 30 : word >> 31);
-    out.transfer(is_load,
-                 {has_words ? data_register(word, 0) : kNoSlot, has_words ? data_register(word, 10) : kNoSlot},
-                 size, base, as_signed(word >> 15, 7) * size, kIndexings[bits(word, 23, 2)]);
+    out.transfer(
+        is_load,
+        {has_words ? data_register(word, 0) : kNoSlot, has_words ? data_register(word, 10) : kNoSlot}, size,
+        base, as_signed(word >> 15, 7) * size, kIndexings[bits(word, 23, 2)]);
   } else if (word >> 23 == 0x1f2) {  // ldr, str with a scaled offset
     out.transfer(is_load, data_register(word, 0), base, as_signed(bits(word, 10, 12) * 8));
   } else if ((word & 0x3b200000) == 0x38000000) {

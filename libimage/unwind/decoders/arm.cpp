@@ -145,7 +145,7 @@ void decode_arm_set(Instruction& out, CodeReader& code, uint64_t address) {
     decode_arm_body(out, word, pc);
     if (word != 0) out.bypass = bypass_of(code, address, word >> 28);
     if (word >> 12 == 0xe08ff) out.bypass = 4;  // add pc, pc, ...: its cases follow it
-  } else if (bits(word, 25, 3) == 5) {  // blx
+  } else if (bits(word, 25, 3) == 5) {          // blx
     out.go(Flow::kCall, displaced(pc, as_signed(word << 1 | bits(word, 24, 1), 25) * 2) | kThumbBit);
   } else if ((word & 0xff100000) == 0xf4000000) {
     decode_element_transfer(out, word);
@@ -225,8 +225,8 @@ void decode_thumb_branch(Instruction& out, uint32_t word, uint64_t pc) {
   const uint32_t sign = bits(word, 26, 1);
   const uint32_t j1 = bits(word, 13, 1);
   const uint32_t j2 = bits(word, 11, 1);
-  const uint32_t far =
-      sign << 23 | (j1 ^ sign ^ 1) << 22 | (j2 ^ sign ^ 1) << 21 | bits(word, 16, 10) << 11 | bits(word, 0, 11);
+  const uint32_t far = sign << 23 | (j1 ^ sign ^ 1) << 22 | (j2 ^ sign ^ 1) << 21 | bits(word, 16, 10) << 11 |
+                       bits(word, 0, 11);
   const uint32_t near = sign << 19 | j2 << 18 | j1 << 17 | bits(word, 16, 6) << 11 | bits(word, 0, 11);
   if (has_bit(word, 12)) {
     out.go(has_bit(word, 14) ? Flow::kCall : Flow::kJump, displaced(pc, as_signed(far, 24) * 2) | kThumbBit);

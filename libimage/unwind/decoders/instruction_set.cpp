@@ -7,17 +7,21 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr uint64_t slots(unsigned first, unsigned last) { return (uint64_t{2} << last) - (uint64_t{1} << first); }
+constexpr uint64_t slots(unsigned first, unsigned last) {
+  return (uint64_t{2} << last) - (uint64_t{1} << first);
+}
 
 // Each makes the `exit` system call. glibc's `clone` has tables on all CPUs but ARM.
 constexpr std::array kX86_64Exits = {"\x89\xc7\x31\xc0\xb0\x3c\x0f\x05"sv};
 constexpr std::array kI386Exits = {"\x89\xc3\x31\xc0\x40\xcd\x80"sv};
-constexpr std::array kArmExits = {"\x4f\xf0\x01\x07\0\xdf"sv, "\x01\x27\0\xdf"sv, "\x01\x70\xa0\xe3\0\0\0\xef"sv};
+constexpr std::array kArmExits = {"\x4f\xf0\x01\x07\0\xdf"sv, "\x01\x27\0\xdf"sv,
+                                  "\x01\x70\xa0\xe3\0\0\0\xef"sv};
 constexpr std::array kAarch64Exits = {"\xa8\x0b\x80\xd2\x01\0\0\xd4"sv};
 constexpr std::array kRiscvExits = {"\x93\x08\xd0\x05\x73\0\0\0"sv};
 
 constexpr std::array kSets = {
-    InstructionSet{EM_X86_64, decode_x86_64, 1, slots(3, 3) | slots(6, 6) | slots(12, 15), {6, 6}, kX86_64Exits},
+    InstructionSet{
+        EM_X86_64, decode_x86_64, 1, slots(3, 3) | slots(6, 6) | slots(12, 15), {6, 6}, kX86_64Exits},
     InstructionSet{EM_386, decode_i386, 1, slots(3, 3) | slots(5, 7), {5, 5}, kI386Exits},
     InstructionSet{EM_ARM, decode_arm, 2, slots(4, 11), {7, 11}, kArmExits},
     InstructionSet{EM_AARCH64, decode_aarch64, 4, slots(19, 29), {29, 29}, kAarch64Exits},

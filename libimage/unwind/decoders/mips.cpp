@@ -24,7 +24,16 @@ enum Opcode : uint8_t {
   kLd = 55,
   kSd = 63,
 };
-enum Function : uint8_t { kJr = 8, kJalr = 9, kBreak = 13, kAddu = 33, kSubu = 35, kOr = 37, kDaddu = 45, kDsubu = 47 };
+enum Function : uint8_t {
+  kJr = 8,
+  kJalr = 9,
+  kBreak = 13,
+  kAddu = 33,
+  kSubu = 35,
+  kOr = 37,
+  kDaddu = 45,
+  kDsubu = 47
+};
 
 uint8_t slot_at(uint32_t word, unsigned low) {
   return bits(word, low, 5) == 0 ? kNoSlot : register_at(word, low, 5);

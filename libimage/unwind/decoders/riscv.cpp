@@ -27,7 +27,8 @@ uint8_t slot_at(uint32_t word, unsigned low) {
   return bits(word, low, 5) == 0 ? kNoSlot : register_at(word, low, 5);
 }
 
-// A routine that links through another register saves registers for its caller, in a way that is not followed.
+// A routine that links through another register saves registers for its caller, in a way that is not
+// followed.
 void jump_to(Instruction& out, uint8_t link, uint64_t target) {
   if (link == kNoSlot) return out.go(Flow::kJump, target);
   out.go(link == kLink ? Flow::kCall : Flow::kStop, target);
@@ -62,7 +63,9 @@ void decode_compressed_registers(Instruction& out, uint32_t half) {
 }
 
 void decode_compressed(Instruction& out, uint32_t half, uint64_t address) {
-  const auto field = [&](unsigned low, unsigned count, unsigned place) { return bits(half, low, count) << place; };
+  const auto field = [&](unsigned low, unsigned count, unsigned place) {
+    return bits(half, low, count) << place;
+  };
   const uint8_t result = slot_at(half, 7);
   const auto short_result = static_cast<uint8_t>(8 + bits(half, 2, 3));
   const int32_t small = as_signed(field(12, 1, 5) | field(2, 5, 0), 6);
@@ -71,7 +74,8 @@ void decode_compressed(Instruction& out, uint32_t half, uint64_t address) {
   switch (field(0, 2, 3) | half >> 13) {
     case 000:  // c.addi4spn
       if (half == 0) out.flow = Flow::kStop;
-      return out.add(short_result, kSp, as_signed(field(11, 2, 4) | field(7, 4, 6) | field(6, 1, 2) | field(5, 1, 3)));
+      return out.add(short_result, kSp,
+                     as_signed(field(11, 2, 4) | field(7, 4, 6) | field(6, 1, 2) | field(5, 1, 3)));
     case 002:  // c.lw
     case 003:  // c.ld
       return out.forget(short_result);
@@ -87,15 +91,17 @@ void decode_compressed(Instruction& out, uint32_t half, uint64_t address) {
           kSp, kSp,
           as_signed(field(12, 1, 9) | field(6, 1, 4) | field(5, 1, 6) | field(3, 2, 7) | field(2, 1, 5), 10));
     case 015:  // c.j
-      return out.go(Flow::kJump,
-                    displaced(address, as_signed(field(12, 1, 11) | field(11, 1, 4) | field(9, 2, 8) | field(8, 1, 10) |
-                                                     field(7, 1, 6) | field(6, 1, 7) | field(3, 3, 1) | field(2, 1, 5),
-                                                 12)));
+      return out.go(
+          Flow::kJump,
+          displaced(address, as_signed(field(12, 1, 11) | field(11, 1, 4) | field(9, 2, 8) | field(8, 1, 10) |
+                                           field(7, 1, 6) | field(6, 1, 7) | field(3, 3, 1) | field(2, 1, 5),
+                                       12)));
     case 016:  // c.beqz
     case 017:  // c.bnez
-      return out.go(Flow::kBranch, displaced(address, as_signed(field(12, 1, 8) | field(10, 2, 3) | field(5, 2, 6) |
-                                                                    field(3, 2, 1) | field(2, 1, 5),
-                                                                9)));
+      return out.go(Flow::kBranch,
+                    displaced(address, as_signed(field(12, 1, 8) | field(10, 2, 3) | field(5, 2, 6) |
+                                                     field(3, 2, 1) | field(2, 1, 5),
+                                                 9)));
     case 020:  // c.slli
     case 022:  // c.lwsp
       return out.forget(result);
@@ -112,7 +118,9 @@ void decode_compressed(Instruction& out, uint32_t half, uint64_t address) {
 
 void decode_full(Instruction& out, uint32_t word, uint64_t address) {
   constexpr uint32_t kDoubleWord = 3;
-  const auto field = [&](unsigned low, unsigned count, unsigned place) { return bits(word, low, count) << place; };
+  const auto field = [&](unsigned low, unsigned count, unsigned place) {
+    return bits(word, low, count) << place;
+  };
   const uint8_t result = slot_at(word, 7);
   const uint8_t base = slot_at(word, 15);
   const uint32_t function = bits(word, 12, 3);
@@ -138,10 +146,13 @@ void decode_full(Instruction& out, uint32_t word, uint64_t address) {
     case kBranch:
       return out.go(
           Flow::kBranch,
-          displaced(address, as_signed(field(31, 1, 12) | field(25, 6, 5) | field(8, 4, 1) | field(7, 1, 11), 13)));
+          displaced(address,
+                    as_signed(field(31, 1, 12) | field(25, 6, 5) | field(8, 4, 1) | field(7, 1, 11), 13)));
     case kJal:
       return jump_to(out, result,
-                     displaced(address, as_signed(field(31, 1, 20) | field(21, 10, 1) | field(20, 1, 11) | field(12, 8, 12), 21)));
+                     displaced(address, as_signed(field(31, 1, 20) | field(21, 10, 1) | field(20, 1, 11) |
+                                                      field(12, 8, 12),
+                                                  21)));
     case kJalr:
       return jump_through(out, result, base);
     default:
@@ -157,7 +168,8 @@ Instruction decode_riscv(CodeReader& code, uint64_t address) {
   const uint32_t next = code.word(address + 4);
   if (bits(word, 0, 2) != 3) {
     decode_compressed(out, bits(word, 0, 16), address);
-  } else if (bits(word, 0, 7) == kAuipc && bits(next, 0, 7) == kJalr && slot_at(word, 7) == slot_at(next, 15)) {
+  } else if (bits(word, 0, 7) == kAuipc && bits(next, 0, 7) == kJalr &&
+             slot_at(word, 7) == slot_at(next, 15)) {
     out.size = 8;  // the pair is a far call or jump
     jump_to(out, slot_at(next, 7),
             displaced(displaced(address, as_signed(word & 0xfffff000)), as_signed(next >> 20, 12)));

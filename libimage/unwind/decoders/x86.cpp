@@ -62,7 +62,8 @@ class Fields {
     if (std::string_view("mBZg").find(form) != std::string_view::npos) read_modrm();
     read_immediate(form);
     size = static_cast<uint8_t>(bytes.size() - cursor_.rest().size());
-    is_valid = form != 'x' && form != 'p' && size <= kLongest && !bytes.starts_with(std::string_view("\0\0", 2));
+    is_valid =
+        form != 'x' && form != 'p' && size <= kLongest && !bytes.starts_with(std::string_view("\0\0", 2));
   }
 
   [[nodiscard]] bool is_word_sized() const { return is_long_mode ? has_bit(rex, 3) : !has_size_prefix; }
@@ -183,7 +184,8 @@ class Decoder {
 
   void push(uint8_t source) { out_.transfer(false, {source}, word_, sp_, -word_, Indexing::kUpdateBefore); }
   void pop(uint8_t result) {
-    out_.transfer(true, {result}, word_, sp_, word_, result == sp_ ? Indexing::kOffset : Indexing::kUpdateAfter);
+    out_.transfer(true, {result}, word_, sp_, word_,
+                  result == sp_ ? Indexing::kOffset : Indexing::kUpdateAfter);
   }
 
   bool decode_flow() {

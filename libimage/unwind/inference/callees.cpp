@@ -12,11 +12,31 @@ using Returns = CallOutcome::Returns;
 constexpr size_t kLongestCallee = 4000;  // in instructions
 
 bool never_returns(std::string_view stub) {
-  constexpr auto kNames = std::to_array<std::string_view>(
-      {"_Exit", "_Unwind_Resume", "_ZSt9terminatev", "__assert_fail", "__chk_fail", "__cxa_bad_cast",
-       "__cxa_bad_typeid", "__cxa_call_unexpected", "__cxa_end_cleanup", "__cxa_rethrow", "__cxa_throw",
-       "__cxa_throw_bad_array_new_length", "__longjmp_chk", "__stack_chk_fail", "_exit", "_longjmp", "abort", "err",
-       "errx", "exit", "longjmp", "pthread_exit", "siglongjmp", "verr", "verrx"});
+  constexpr auto kNames = std::to_array<std::string_view>({"_Exit",
+                                                           "_Unwind_Resume",
+                                                           "_ZSt9terminatev",
+                                                           "__assert_fail",
+                                                           "__chk_fail",
+                                                           "__cxa_bad_cast",
+                                                           "__cxa_bad_typeid",
+                                                           "__cxa_call_unexpected",
+                                                           "__cxa_end_cleanup",
+                                                           "__cxa_rethrow",
+                                                           "__cxa_throw",
+                                                           "__cxa_throw_bad_array_new_length",
+                                                           "__longjmp_chk",
+                                                           "__stack_chk_fail",
+                                                           "_exit",
+                                                           "_longjmp",
+                                                           "abort",
+                                                           "err",
+                                                           "errx",
+                                                           "exit",
+                                                           "longjmp",
+                                                           "pthread_exit",
+                                                           "siglongjmp",
+                                                           "verr",
+                                                           "verrx"});
   const std::string_view name = stub.substr(0, stub.find('@'));
   const bool is_thrower = name.starts_with("_ZSt") && name.find("__throw_") != std::string_view::npos;
   return is_thrower || std::ranges::find(kNames, name) != kNames.end();
@@ -59,10 +79,12 @@ CallOutcome Callees::find_outcome(uint64_t target, Budget& budget) {
     const Instruction& instruction = walk.instruction();
     const PathWalk::Path& path = walk.path();
     if (instruction.flow == Flow::kReturn) {
-      if (is_balanced_return(code_.cpu, path.state, instruction)) return {Returns::kYes, arguments_popped(code_.cpu, path.state, instruction)};
+      if (is_balanced_return(code_.cpu, path.state, instruction))
+        return {Returns::kYes, arguments_popped(code_.cpu, path.state, instruction)};
       may_return |= path.calls == 0;
     } else if (instruction.flow == Flow::kTailCall) {
-      if (path.calls == 0 && is_stub_that_never_returns(code_.file, code_.without_mode(path.address))) continue;
+      if (path.calls == 0 && is_stub_that_never_returns(code_.file, code_.without_mode(path.address)))
+        continue;
       may_return |= is_balanced_return(code_.cpu, path.state, instruction);
     } else if (instruction.flow == Flow::kIndirectJump) {
       // `longjmp` takes the stack pointer from elsewhere.
@@ -82,7 +104,9 @@ bool Callees::can_lead_to(uint64_t target, std::optional<uint64_t> address) {
     entry.value() = find_reach(target);
     ranges_ += entry->second.ranges.capacity();
   }
-  const auto holds_address = [&](const Range& range) { return address >= range.start && address < range.end; };
+  const auto holds_address = [&](const Range& range) {
+    return address >= range.start && address < range.end;
+  };
   return entry->second.is_anywhere || std::ranges::any_of(entry->second.ranges, holds_address);
 }
 
@@ -93,7 +117,8 @@ Callees::Reach Callees::find_reach(uint64_t target) {
   PathWalk walk(code_, budget, target);
   for (; !walk.is_done(); walk.advance()) {
     const Instruction& instruction = walk.instruction();
-    if (instruction.flow == Flow::kIndirectJump || instruction.flow == Flow::kTailCall) return {.is_anywhere = true};
+    if (instruction.flow == Flow::kIndirectJump || instruction.flow == Flow::kTailCall)
+      return {.is_anywhere = true};
     const uint64_t start = code_.without_mode(walk.path().address);
     parts.push_back({start, start + instruction.size});
   }
@@ -101,7 +126,8 @@ Callees::Reach Callees::find_reach(uint64_t target) {
   std::ranges::sort(parts, {}, &Range::start);
   Reach reach;
   for (const Range& part : parts) {
-    if (reach.ranges.empty() || part.start > reach.ranges.back().end + kLargestGap) reach.ranges.push_back(part);
+    if (reach.ranges.empty() || part.start > reach.ranges.back().end + kLargestGap)
+      reach.ranges.push_back(part);
     reach.ranges.back().end = part.end;
   }
   return reach;

@@ -41,7 +41,8 @@ class Callees {
   size_t ranges_ = 0;
 };
 
-// Whether a return or a jump leaves for the function's caller, with its frame gone. `state` is that before it.
+// Whether a return or a jump leaves for the function's caller, with its frame gone. `state` is that before
+// it.
 bool is_balanced_return(const Cpu& cpu, FrameState state, const Instruction& instruction);
 
 }  // namespace opaline

@@ -85,9 +85,11 @@ void FrameState::store(const Effect& effect) {
       std::ranges::count(set_->frame_pointers, effect.base) != 0 && address.distance_from(sp());
   if (effect.base != cpu_->sp && !is_through_frame_pointer) return;
   const Value value = effect.slot == kNoSlot ? Value() : registers_[effect.slot];
-  if (value.root == Value::kUsedLink) has_left_function_ |= address.distance_from(sp_at_call_).value_or(0) < 0;
+  if (value.root == Value::kUsedLink)
+    has_left_function_ |= address.distance_from(sp_at_call_).value_or(0) < 0;
   const bool pushes_link = effect.slot == cpu_->link && cpu_->link != kNoSlot && effect.amount < 0;
-  if (pushes_link && value == Value{cpu_->link}) has_left_function_ |= height_of_saved(cpu_->link).has_value();
+  if (pushes_link && value == Value{cpu_->link})
+    has_left_function_ |= height_of_saved(cpu_->link).has_value();
   const auto word = std::ranges::find(stack_, address, &Word::address);
   if (word != stack_.end()) {
     word->value = value;
@@ -103,15 +105,20 @@ void FrameState::set(uint8_t slot, const Value& value) {
   }
   // What referred to the last such place does not refer to this one.
   std::erase_if(stack_, [](const Word& word) { return word.address.root == Value::kMovedStack; });
-  std::ranges::replace_if(registers_, [](const Value& old) { return old.root == Value::kMovedStack; }, Value());
+  std::ranges::replace_if(
+      registers_, [](const Value& old) { return old.root == Value::kMovedStack; }, Value());
   registers_[slot] = {Value::kMovedStack};
 }
 
-std::optional<int32_t> FrameState::height_of(uint8_t slot) const { return registers_[slot].distance_from({cpu_->sp}); }
+std::optional<int32_t> FrameState::height_of(uint8_t slot) const {
+  return registers_[slot].distance_from({cpu_->sp});
+}
 
 std::optional<int32_t> FrameState::height_of_saved(uint8_t slot) const {
-  const auto word = std::ranges::find(stack_, Value{slot}, &Word::value);
-  if (word == stack_.end() || word->address.distance_from(sp()).value_or(0) < 0) return std::nullopt;
+  const auto word = std::ranges::find_if(stack_, [&](const Word& stored) {
+    return stored.value == Value{slot} && stored.address.distance_from(sp()).value_or(0) >= 0;
+  });
+  if (word == stack_.end()) return std::nullopt;
   return word->address.distance_from({cpu_->sp});
 }
 

@@ -49,8 +49,8 @@ class FrameState {
   [[nodiscard]] std::optional<int32_t> height_of_saved(uint8_t slot) const;
   // Whether the stack and the return address are as they were, like at a function's entry.
   [[nodiscard]] bool is_balanced() const;
-  // Whether a second frame took the link register. Then the path has run off the end of a function, as after a
-  // call that does not return.
+  // Whether a second frame took the link register. Then the path has run off the end of a function, as after
+  // a call that does not return.
   [[nodiscard]] bool has_left_function() const { return has_left_function_; }
   // Whether the stack pointer is where it was for the latest call.
   [[nodiscard]] bool is_as_at_last_call() const { return sp_at_call_ == sp(); }
@@ -61,7 +61,9 @@ class FrameState {
     Value value;
   };
 
-  [[nodiscard]] Value value_of(uint8_t slot) const { return slot == kNoSlot ? Value{Value::kZero} : registers_[slot]; }
+  [[nodiscard]] Value value_of(uint8_t slot) const {
+    return slot == kNoSlot ? Value{Value::kZero} : registers_[slot];
+  }
   [[nodiscard]] Value sum(const Effect& effect) const;
   [[nodiscard]] Value load(const Value& address) const;
   void store(const Effect& effect);

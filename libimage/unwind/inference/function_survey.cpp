@@ -25,8 +25,10 @@ class Surveyor {
       // Whether an x86 call has prefixes cannot be told from its end.
       const uint64_t length = walk_.instruction().is_call() ? walk_.instruction().size : 1;
       if (wanted - path.address < length) survey_.at_wanted = path.state;
-      if (path.address - start_ < kLongestFunction) survey_.last_address = std::max(survey_.last_address, path.address);
-      if (start_ - path.address < kLongestWayBack) survey_.first_address = std::min(survey_.first_address, path.address);
+      if (path.address - start_ < kLongestFunction)
+        survey_.last_address = std::max(survey_.last_address, path.address);
+      if (start_ - path.address < kLongestWayBack)
+        survey_.first_address = std::min(survey_.first_address, path.address);
       survey_.has_varying_stack |= !path.state.height_of(cpu_.sp);
     }
     survey_.has_varying_stack |= walk_.has_seen_stack_vary();
@@ -71,7 +73,8 @@ class Surveyor {
       return true;
     }
     // The next function's return, after a call that never comes back.
-    return state.is_as_at_last_call() && (cpu_.link == kNoSlot || state[cpu_.link].root == Value::kUsedLink) &&
+    return state.is_as_at_last_call() &&
+           (cpu_.link == kNoSlot || state[cpu_.link].root == Value::kUsedLink) &&
            !walk_.path().is_last_call_sure && walk_.instruction().effects().size() <= 2;
   }
 
@@ -83,7 +86,8 @@ class Surveyor {
 
 }  // namespace
 
-FunctionSurvey survey_function(Code& code, Callees& callees, uint64_t start, uint64_t wanted, Budget& budget) {
+FunctionSurvey survey_function(Code& code, Callees& callees, uint64_t start, uint64_t wanted,
+                               Budget& budget) {
   return Surveyor(code, callees, start, budget).run(wanted);
 }
 

@@ -27,8 +27,8 @@ struct CallOutcome {
   std::optional<int32_t> arguments_popped = 0;  // in bytes; nothing if it varies
 };
 
-// Visits each instruction that can run after a first one, once, with the state in which it is reached. It steps
-// over calls. One that never returns may be followed by anything, so paths with fewer calls come first.
+// Visits each instruction that can run after a first one, once, with the state in which it is reached. It
+// steps over calls. One that never returns may be followed by anything, so paths with fewer calls come first.
 class PathWalk {
  public:
   using OutcomeOf = std::function<CallOutcome(uint64_t target)>;
@@ -37,6 +37,7 @@ class PathWalk {
     uint64_t address = 0;
     FrameState state;  // before the instruction
     uint32_t calls = 0;
+    std::optional<int32_t> height_at_unsure_call{};  // of the stack pointer, at the first one
     bool is_last_call_sure = true;  // known to return
     bool is_doubtful = false;  // has passed a call of which the compiler may know that it does not return
   };

@@ -50,22 +50,32 @@ std::optional<UnwindRule> rule_at_exit(const Code& code, FrameState state, const
 
   // Some x86 code moves its return address up, to drop its arguments.
   const std::optional<Value> pushed_at = cpu.link == kNoSlot ? state[cpu.pc].address() : std::nullopt;
-  const bool drops_arguments = pushed_at && state.sp().distance_from(*pushed_at).value_or(INT32_MAX) > cpu.word_size;
+  const bool drops_arguments =
+      pushed_at && state.sp().distance_from(*pushed_at).value_or(INT32_MAX) > cpu.word_size;
   const Value cfa = drops_arguments ? pushed_at->plus(cpu.word_size) : state.sp();
   if (!cfa.is_known() || cfa.loads > 1) return std::nullopt;
   UnwindRule rule{UnwindRule::Kind::kCall};
   rule.cfa = cfa_location(cfa, rule);
   rule.return_address = location_of(state[cpu.pc], cfa);
   for (uint8_t slot = 0; slot < kRegisterSlots; ++slot) {
-    if (code.set.preserves(slot) && state[slot] != Value{slot}) rule.saved.push_back({slot, location_of(state[slot], cfa)});
+    if (code.set.preserves(slot) && state[slot] != Value{slot})
+      rule.saved.push_back({slot, location_of(state[slot], cfa)});
   }
   return is_plausible(cpu, rule) ? std::optional(std::move(rule)) : std::nullopt;
+}
+
+// On i386 a function that returns a structure pops an argument. If that went unseen, the call seems misaligned.
+bool has_missed_a_pop(const Cpu& cpu, const PathWalk::Path& path, const UnwindRule& rule) {
+  constexpr int64_t kAlignment = 16;
+  return cpu.machine == EM_386 && rule.cfa.base == cpu.sp && path.height_at_unsure_call &&
+         (int64_t{rule.cfa.offset} - *path.height_at_unsure_call) % kAlignment != 0;
 }
 
 bool is_in_frame(const Location& location) { return location.base == Location::kCfa && location.load; }
 
 bool can_be_one_instruction(const UnwindRule& rule) {
-  return rule.cfa.base != Location::kExpression && (is_in_frame(rule.return_address) || !rule.return_address.load) &&
+  return rule.cfa.base != Location::kExpression &&
+         (is_in_frame(rule.return_address) || !rule.return_address.load) &&
          std::ranges::all_of(rule.saved, is_in_frame, &SavedRegister::location);
 }
 
@@ -87,6 +97,7 @@ std::optional<UnwindRule> RuleFromReturn::rule_at(uint64_t address, Budget& budg
     if (walk.path().is_doubtful) {
       walk.end_path();
     } else if (std::optional<UnwindRule> rule = rule_by_exit(walk)) {
+      if (has_missed_a_pop(code_.cpu, walk.path(), *rule)) return std::nullopt;
       if (can_be_one_instruction(*rule)) rule_ids_[address] = rules_.intern(*rule);
       return rule;
     }
@@ -98,14 +109,18 @@ std::optional<UnwindRule> RuleFromReturn::rule_by_exit(const PathWalk& walk) con
   const Instruction& instruction = walk.instruction();
   const PathWalk::Path& path = walk.path();
   // After a call, only a real return shows that the path is still in the same function.
-  if (const auto known = path.calls == 0 ? rule_ids_.find(path.address) : rule_ids_.end(); known != rule_ids_.end())
+  if (const auto known = path.calls == 0 ? rule_ids_.find(path.address) : rule_ids_.end();
+      known != rule_ids_.end())
     return rule_at_exit(code_, path.state, as_return(code_.cpu, rules_[known->second]));
   if (instruction.flow != Flow::kReturn && instruction.flow != Flow::kTailCall) return std::nullopt;
   // A call with no frame is rare. More likely it does not return, and this is the next function's end.
-  if (code_.cpu.link == kNoSlot && path.state.is_as_at_last_call() && !path.is_last_call_sure) return std::nullopt;
+  if (code_.cpu.link == kNoSlot && path.state.is_as_at_last_call() && !path.is_last_call_sure)
+    return std::nullopt;
   return rule_at_exit(code_, path.state, instruction);
 }
 
-size_t RuleFromReturn::memory() const { return rule_ids_.bucket_count() * 24 + rules_.memory() + size_t{rules_.size()} * 96; }
+size_t RuleFromReturn::memory() const {
+  return rule_ids_.bucket_count() * 24 + rules_.memory() + size_t{rules_.size()} * 96;
+}
 
 }  // namespace opaline

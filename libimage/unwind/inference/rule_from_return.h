@@ -8,8 +8,8 @@
 namespace opaline {
 
 // Follows the code from an instruction to a return, and sees where that finds the return address and the
-// caller's registers. A walk also ends at an instruction whose rule is known, so long unrolled code is followed
-// about once, however many samples fall in it.
+// caller's registers. A walk also ends at an instruction whose rule is known, so long unrolled code is
+// followed about once, however many samples fall in it.
 class RuleFromReturn {
  public:
   // Both must outlive this object.

@@ -62,23 +62,26 @@ std::optional<UnwindRule> RuleFromStart::rule_at(uint64_t address, Budget& budge
   return fits_entry && !is_risky ? rule_in(code_, FrameState(code_), false) : std::nullopt;
 }
 
-// A prologue may move the stack pointer in several steps, and data may look like one. So the search goes on until
-// it meets a whole function, and the furthest opening counts.
-RuleFromStart::Enclosing RuleFromStart::find_enclosing(uint64_t address, uint64_t first_address, Budget& budget) {
+// A prologue may move the stack pointer in several steps, and data may look like one. So the search goes on
+// until it meets a whole function, and the furthest opening counts.
+RuleFromStart::Enclosing RuleFromStart::find_enclosing(uint64_t address, uint64_t first_address,
+                                                       Budget& budget) {
   constexpr uint64_t kLongestFunction = 64 << 10;
   Enclosing found;
   const auto is_better = [](const FunctionSurvey& survey, const std::optional<FunctionSurvey>& nearer) {
     return !nearer || survey.has_usual_calls || !nearer->has_usual_calls;
   };
   const uint64_t limit = address - std::min(address, kLongestFunction);
-  for (auto start = opening_before(address, limit); start && !budget.is_spent(); start = opening_before(*start, limit)) {
+  for (auto start = opening_before(address, limit); start && !budget.is_spent();
+       start = opening_before(*start, limit)) {
     const FunctionSurvey survey = survey_function(code_, callees_, *start, address, budget);
     if (!survey.is_sound) continue;
     if (survey.at_wanted) {
       if (is_better(survey, found.reaching)) found.reaching = survey;
     } else if (survey.at_switch && address < survey.last_address && survey.is_whole()) {
       return {.switching = survey};
-    } else if (survey.at_switch && (!found.switching || survey.last_address >= found.switching->last_address)) {
+    } else if (survey.at_switch &&
+               (!found.switching || survey.last_address >= found.switching->last_address)) {
       found.switching = survey;
     }
     // A function may open a frame in several places.
@@ -105,9 +108,12 @@ const std::vector<uint64_t>& RuleFromStart::openings_in(uint64_t block) {
   const bool is_arm_set = code_.cpu.machine == EM_ARM && (block & kThumbBit) == 0;
   // Decoding x86 from any byte falls into step within a few instructions.
   const bool must_fall_in_step = code_.set.alignment == 1;
-  for (uint64_t at = block - std::min<uint64_t>(block, must_fall_in_step ? 64 : 0); at < block + kBlockSize;) {
+  for (uint64_t at = block - std::min<uint64_t>(block, must_fall_in_step ? 64 : 0);
+       at < block + kBlockSize;) {
     const Instruction instruction = code_.at(at);
-    if (at >= block && code_.may_open_frame(instruction) && !code_.is_literal(at) && !code_.is_second_half(at)) openings.push_back(at);
+    if (at >= block && code_.may_open_frame(instruction) && !code_.is_literal(at) &&
+        !code_.is_second_half(at))
+      openings.push_back(at);
     const bool is_filler = instruction.flow == Flow::kStop || code_.reader.bytes(at).front() == 0;
     const bool takes_size = is_arm_set || (must_fall_in_step && !is_filler);
     at += takes_size ? instruction.size : code_.set.alignment;

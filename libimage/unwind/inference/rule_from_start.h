@@ -21,8 +21,8 @@ class RuleFromStart {
 
  private:
   struct Enclosing {
-    std::optional<FunctionSurvey> reaching{};   // leads to the address
-    std::optional<FunctionSurvey> switching;  // may lead there through a switch
+    std::optional<FunctionSurvey> reaching{};  // leads to the address
+    std::optional<FunctionSurvey> switching;   // may lead there through a switch
   };
 
   // `first_address` is the lowest that is known to be in the same function.

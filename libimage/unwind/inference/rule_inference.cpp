@@ -38,7 +38,8 @@ UnwindRule RuleInference::rule_at(uint64_t address, CodePosition position) {
 
 bool RuleInference::ends_thread(uint64_t return_address) {
   const std::string_view code = code_.reader.bytes(return_address);
-  return std::ranges::any_of(code_.set.thread_exits, [&](std::string_view exit) { return code.starts_with(exit); });
+  return std::ranges::any_of(code_.set.thread_exits,
+                             [&](std::string_view exit) { return code.starts_with(exit); });
 }
 
 RuleInference::Call RuleInference::call_before(uint64_t return_address) {
@@ -55,7 +56,8 @@ bool RuleInference::follows_call(uint64_t return_address, std::optional<uint64_t
   const auto [entry, is_new] = calls_.try_emplace(return_address);
   if (is_new) entry.value() = call_before(return_address);
   const Call call = entry->second;
-  return call.kind == Call::Kind::kIndirect || (call.kind == Call::Kind::kDirect && callees_.can_lead_to(call.target, callee));
+  return call.kind == Call::Kind::kIndirect ||
+         (call.kind == Call::Kind::kDirect && callees_.can_lead_to(call.target, callee));
 }
 
 bool RuleInference::is_start_code(uint64_t address, uint64_t entry, uint64_t size) {
@@ -69,7 +71,8 @@ bool RuleInference::is_start_code(uint64_t address, uint64_t entry, uint64_t siz
 }
 
 size_t RuleInference::memory() const {
-  return code_.reader.memory() + callees_.memory() + from_return_.memory() + from_start_.memory() + calls_.bucket_count() * 32;
+  return code_.reader.memory() + callees_.memory() + from_return_.memory() + from_start_.memory() +
+         calls_.bucket_count() * 32;
 }
 
 }  // namespace opaline

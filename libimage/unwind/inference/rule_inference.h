@@ -7,9 +7,9 @@
 
 namespace opaline {
 
-// Works out unwinding rules from a file's instructions, for code without tables. The file is untrusted: an answer
-// takes a bounded number of steps, and a few megabytes. Addresses are the linker's, without the Thumb bit.
-// Use from one thread.
+// Works out unwinding rules from a file's instructions, for code without tables. The file is untrusted: an
+// answer takes a bounded number of steps, and a few megabytes. Addresses are the linker's, without the Thumb
+// bit. Use from one thread.
 class RuleInference {
  public:
   // Null for a CPU without a decoder. `file` must outlive the result.
@@ -24,7 +24,9 @@ class RuleInference {
   // Whether a call that can lead to `callee` returns to `return_address`. No callee stands for another file.
   bool follows_call(uint64_t return_address, std::optional<uint64_t> callee);
   bool follows_no_call(uint64_t return_address) { return code_.calls_before(return_address).empty(); }
-  bool can_lead_to(uint64_t function, std::optional<uint64_t> callee) { return callees_.can_lead_to(function, callee); }
+  bool can_lead_to(uint64_t function, std::optional<uint64_t> callee) {
+    return callees_.can_lead_to(function, callee);
+  }
 
   // Whether the code at `entry` leads to `address` without leaving the `size` bytes that follow it.
   bool is_start_code(uint64_t address, uint64_t entry, uint64_t size);

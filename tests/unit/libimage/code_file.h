@@ -29,7 +29,8 @@ inline ElfFile::Pointer file_of_code(uint16_t machine, std::string_view code) {
     all.segment.p_flags = PF_X;
     all.sections[1].sh_type = SHT_PROGBITS;
     all.sections[1].sh_flags = SHF_EXECINSTR;
-    all.segment.p_offset = all.segment.p_vaddr = all.sections[1].sh_offset = all.sections[1].sh_addr = kCodeStart;
+    all.segment.p_offset = all.segment.p_vaddr = all.sections[1].sh_offset = all.sections[1].sh_addr =
+        kCodeStart;
     all.segment.p_filesz = all.segment.p_memsz = all.sections[1].sh_size = size;
     return std::string(reinterpret_cast<const char*>(&all), sizeof(all));
   };

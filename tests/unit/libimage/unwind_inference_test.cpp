@@ -44,9 +44,11 @@ class Listing {
   // As "CFA RETURN_ADDRESS", where a return address on the stack is counted from the CFA.
   [[nodiscard]] std::string rule_at(uint64_t address, CodePosition position) const {
     const UnwindRule rule = inference->rule_at(address, position);
-    if (rule.kind != UnwindRule::Kind::kCall) return rule.kind == UnwindRule::Kind::kOutermost ? "root" : "unknown";
+    if (rule.kind != UnwindRule::Kind::kCall)
+      return rule.kind == UnwindRule::Kind::kOutermost ? "root" : "unknown";
     const std::string base = rule.cfa.base == find_cpu(*file)->sp ? "sp" : sformat("r{}", rule.cfa.base);
-    const std::string cfa = rule.cfa.base == Location::kExpression ? "saved" : sformat("{}+{}", base, rule.cfa.offset);
+    const std::string cfa =
+        rule.cfa.base == Location::kExpression ? "saved" : sformat("{}+{}", base, rule.cfa.offset);
     return rule.return_address.load ? sformat("{} [{}]", cfa, rule.return_address.offset) : cfa + " link";
   }
 
@@ -66,14 +68,14 @@ class Listing {
 };
 
 TEST(Inference, ThumbIsRightInPrologueBodyAndEpilogue) {
-  const Listing listing(EM_ARM, {{"b40c", "sp+0 link"},        // push {r2, r3}: variable arguments
-                                 {"b510", "sp+8 link"},        // push {r4, lr}
-                                 {"b082", "sp+16 [-12]"},      // sub sp, #8
-                                 {"4798", "sp+24 [-12]"},      // blx r3
-                                 {"b002", "sp+24 [-12]"},      // add sp, #8
-                                 {"e8bd 4010", "sp+16 [-12]"}, // pop {r4, lr}
-                                 {"b002", "sp+8 link"},        // add sp, #8
-                                 {"4770", "sp+0 link"}});      // bx lr
+  const Listing listing(EM_ARM, {{"b40c", "sp+0 link"},         // push {r2, r3}: variable arguments
+                                 {"b510", "sp+8 link"},         // push {r4, lr}
+                                 {"b082", "sp+16 [-12]"},       // sub sp, #8
+                                 {"4798", "sp+24 [-12]"},       // blx r3
+                                 {"b002", "sp+24 [-12]"},       // add sp, #8
+                                 {"e8bd 4010", "sp+16 [-12]"},  // pop {r4, lr}
+                                 {"b002", "sp+8 link"},         // add sp, #8
+                                 {"4770", "sp+0 link"}});       // bx lr
   listing.expect_rules();
   EXPECT_EQ(listing.rule_at(listing.address_of(4) - 1, CodePosition::kInCall), "sp+24 [-12]");
 }
@@ -120,16 +122,17 @@ TEST(Inference, ACaseOfAnInterpreterHasTheFrameOfItsSwitch) {
 }
 
 TEST(Inference, X86AssemblyMayAlignItsStackAndKeepTheOldOneInTheFrame) {
-  const Listing listing(EM_X86_64, {{"53", "sp+8 [-8]"},                   // push %rbx
-                                    {"48 89 e0", "sp+16 [-8]"},            // mov %rsp, %rax
-                                    {"48 83 ec 40", "r0+16 [-8]"},         // sub $64, %rsp
-                                    {"48 83 e4 e0", "r0+16 [-8]"},         // and $-32, %rsp
-                                    {"48 89 44 24 20", "r0+16 [-8]"},      // mov %rax, 32(%rsp)
-                                    {"c4 e3 7d 39 c1 01", "saved [-8]"},   // vextracti128 $1, %ymm0, %xmm1
-                                    {"62 f1 7d 48 fe 40 c3", "saved [-8]"},  // vpaddd -3904(%rax), %zmm0, %zmm0
-                                    {"48 8b 64 24 20", "saved [-8]"},      // mov 32(%rsp), %rsp
-                                    {"5b", "sp+16 [-8]"},                  // pop %rbx
-                                    {"c3", "sp+8 [-8]"}});                 // ret
+  const Listing listing(EM_X86_64,
+                        {{"53", "sp+8 [-8]"},                     // push %rbx
+                         {"48 89 e0", "sp+16 [-8]"},              // mov %rsp, %rax
+                         {"48 83 ec 40", "r0+16 [-8]"},           // sub $64, %rsp
+                         {"48 83 e4 e0", "r0+16 [-8]"},           // and $-32, %rsp
+                         {"48 89 44 24 20", "r0+16 [-8]"},        // mov %rax, 32(%rsp)
+                         {"c4 e3 7d 39 c1 01", "saved [-8]"},     // vextracti128 $1, %ymm0, %xmm1
+                         {"62 f1 7d 48 fe 40 c3", "saved [-8]"},  // vpaddd -3904(%rax), %zmm0, %zmm0
+                         {"48 8b 64 24 20", "saved [-8]"},        // mov 32(%rsp), %rsp
+                         {"5b", "sp+16 [-8]"},                    // pop %rbx
+                         {"c3", "sp+8 [-8]"}});                   // ret
   listing.expect_rules();
 
   constexpr uint64_t kStack = 0x8000;
@@ -153,7 +156,8 @@ TEST(Inference, TheByteBeforeAnX86CallMayLookLikeAPrefix) {
                                     {"41 ff d0"},        // call *%r8
                                     {"eb f3"},           // jmp to the second line
                                     {"c3"}});
-  for (const size_t line : {3, 4}) EXPECT_EQ(listing.rule_at(listing.address_of(line) - 1, CodePosition::kInCall), "sp+16 [-8]");
+  for (const size_t line : {3, 4})
+    EXPECT_EQ(listing.rule_at(listing.address_of(line) - 1, CodePosition::kInCall), "sp+16 [-8]");
 }
 
 TEST(Inference, AnI386CalleeMayPopItsArgument) {
@@ -165,22 +169,35 @@ TEST(Inference, AnI386CalleeMayPopItsArgument) {
 }
 
 TEST(Inference, Aarch64UsesItsFramePointerAfterAlloca) {
-  Listing(EM_AARCH64, {{"a9be7bfd", "sp+0 link"},     // stp x29, x30, [sp, #-32]!
-                       {"910003fd", "sp+32 [-24]"},   // mov x29, sp
-                       {"cb2063ff", "r29+32 [-24]"},  // sub sp, sp, x0
-                       {"d63f0020", "r29+32 [-24]"},  // blr x1
-                       {"17ffffff", "r29+32 [-24]"}}) // b to the line before, for ever
+  Listing(EM_AARCH64, {{"a9be7bfd", "sp+0 link"},      // stp x29, x30, [sp, #-32]!
+                       {"910003fd", "sp+32 [-24]"},    // mov x29, sp
+                       {"cb2063ff", "r29+32 [-24]"},   // sub sp, sp, x0
+                       {"d63f0020", "r29+32 [-24]"},   // blr x1
+                       {"17ffffff", "r29+32 [-24]"}})  // b to the line before, for ever
       .expect_rules();
 }
 
 TEST(Inference, MipsClosesItsFrameInADelaySlot) {
-  const Listing listing(EM_MIPS, {{"27bdffe0", "sp+0 link"},             // addiu sp, sp, -32
-                                  {"afbf001c", "sp+32 link"},            // sw ra, 28(sp)
-                                  {"0320f809 00000000", "sp+32 [-4]"},   // jalr t9
-                                  {"8fbf001c", "sp+32 [-4]"},            // lw ra, 28(sp)
-                                  {"03e00008 27bd0020", "sp+32 link"}}); // jr ra; addiu sp, sp, 32
+  const Listing listing(EM_MIPS, {{"27bdffe0", "sp+0 link"},              // addiu sp, sp, -32
+                                  {"afbf001c", "sp+32 link"},             // sw ra, 28(sp)
+                                  {"0320f809 00000000", "sp+32 [-4]"},    // jalr t9
+                                  {"8fbf001c", "sp+32 [-4]"},             // lw ra, 28(sp)
+                                  {"03e00008 27bd0020", "sp+32 link"}});  // jr ra; addiu sp, sp, 32
   listing.expect_rules();
   EXPECT_EQ(listing.rule_at(listing.address_of(3) - 1, CodePosition::kInCall), "sp+32 [-4]");
+}
+
+TEST(Inference, ATailCallMayOpenASmallerFrame) {
+  Listing(EM_MIPS, {{"27bdffc0", "sp+0 link"},           // addiu sp, sp, -64
+                    {"afbf0010"},                        // sw ra, 16(sp)
+                    {"10800003 00000000"}, // beqz a0, the line after the loop
+                    {"1000ffff 00000000", "sp+64 [-48]"},  // b to itself
+                    {"10000001 27bd0040"},               // b to the next function; addiu sp, sp, 64
+                    {"27bdffe0"},                        // addiu sp, sp, -32
+                    {"afbf001c"},                        // sw ra, 28(sp)
+                    {"0320f809 00000000"},               // jalr t9
+                    {"0000000d"}})                       // break
+      .expect_rules();
 }
 
 TEST(Inference, RiscvMixesSizesOfInstructions) {
@@ -242,7 +259,8 @@ TEST(Inference, GivesUpOnCodeThatGoesOnAndOnBranching) {
   while (code.size() < 4 << 20) code += "\x74\x02\xff\xd0";  // je over call *%rax
   const auto file = file_of_code(EM_X86_64, code + "\x5b\xc3");
   const auto inference = RuleInference::of(*file);
-  EXPECT_EQ(inference->rule_at(kCodeStart + (2 << 20) + 1, CodePosition::kInterrupted).kind, UnwindRule::Kind::kUnknown);
+  EXPECT_EQ(inference->rule_at(kCodeStart + (2 << 20) + 1, CodePosition::kInterrupted).kind,
+            UnwindRule::Kind::kUnknown);
   EXPECT_EQ(inference->rule_at(kCodeStart + code.size() - 4, CodePosition::kInterrupted).cfa.offset, 16);
   EXPECT_LT(inference->memory(), 1U << 20);
 }
@@ -250,8 +268,10 @@ TEST(Inference, GivesUpOnCodeThatGoesOnAndOnBranching) {
 TEST(Inference, AgreesWithTheTablesOfRealLibraries) {
   int compared = 0;
   // Other CPUs, where cross compilers are installed.
-  std::vector<std::filesystem::path> paths = {"/lib/x86_64-linux-gnu/libc.so.6", "/lib/aarch64-linux-gnu/libc.so.6"};
-  for (const auto& folder : std::filesystem::directory_iterator("/usr")) paths.push_back(folder.path() / "lib/libc.so.6");
+  std::vector<std::filesystem::path> paths = {"/lib/x86_64-linux-gnu/libc.so.6",
+                                              "/lib/aarch64-linux-gnu/libc.so.6"};
+  for (const auto& folder : std::filesystem::directory_iterator("/usr"))
+    paths.push_back(folder.path() / "lib/libc.so.6");
   // ARM's C library has its tables in a debug file.
   paths.emplace_back("/usr/arm-linux-gnueabihf/lib/libubsan.so.1");
   for (const auto& path : paths) {
