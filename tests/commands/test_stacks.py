@@ -22,6 +22,7 @@ from support.tools import (
     can_record,
     needs_root,
     needs_x86_64,
+    peak_megabytes,
     record,
     report,
     rows,
@@ -30,6 +31,7 @@ from support.tools import (
     share,
     stacks,
     start,
+    start_recording,
 )
 
 pytestmark = can_record
@@ -114,6 +116,22 @@ def test_frame_pointers_finish_a_stack_however_fast_it_changes(programs):
 def test_an_ordinary_user_gets_callers_past_the_copy(programs):
     record("-g", programs.deep, 600, 5000, 0, **NOBODY)
     assert share(of_work(), lambda stack: ";main;take_turns;first_caller;" in stack) > 90
+
+
+def test_a_process_that_may_not_be_read_is_cut_and_named_as_such(programs):
+    record("-g", programs.build("deep", "-DUNREADABLE"), 200, 5000, 0, **NOBODY)
+    assert share(of_work(), lambda stack: "[cut]" in stack) == 100
+    assert re.search(r"(9\d|100)\.\d+% of the stacks.*not allowed to read the process", report("--tree").stderr)
+
+
+def test_wall_time_gets_callers_past_the_copy(programs):
+    record(programs.deep, 600, 5000, 0, events="wall")
+    assert share(of_work(), lambda stack: ";main;take_turns;first_caller;" in stack) > 70
+
+
+def test_looks_past_the_copy_stay_within_the_memory_limit(programs):
+    program = programs.build("deep", "-DFRAMES=900", "-DFRAME_BYTES=200")
+    assert peak_megabytes(start_recording("-g", "--max-memory=16M", program, 600, 200, 200, 100000)) < 16
 
 
 @pytest.mark.parametrize("library", ["makecontext", "boost"])

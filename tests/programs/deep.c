@@ -3,6 +3,7 @@
 // Two outer callers with frames of the same size take turns, for so many microseconds each. They leave the
 // same bytes in the inner frames, so only the function that does the work tells which of them is the true
 // one. With VARIANTS, the saved registers there hold one of that many values, whichever the caller.
+#include <sys/prctl.h>
 #include <ucontext.h>
 
 #include "spin.h"
@@ -77,6 +78,9 @@ NOINLINE void take_turns(void) {
 int main(int argc, char** argv) {
   if (argc < 4) return 2;
   arguments = argv;
+#ifdef UNREADABLE
+  prctl(PR_SET_DUMPABLE, 0);
+#endif
 #ifdef IN_FIBER  // so that no frame of the C library, which may keep no frame pointer, lies above
   static char stack[1 << 20];
   ucontext_t home;
