@@ -199,6 +199,12 @@ void Functions::explain_gaps(const Notify& notify) {
   }
 }
 
+uint32_t Functions::rest_of(uint32_t image) {
+  const uint32_t id = functions_.intern({image});
+  names_.resize(functions_.size());
+  return id;
+}
+
 const std::string& Functions::name(uint32_t function) {
   std::string& name = names_[function];
   if (name.empty()) {

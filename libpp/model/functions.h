@@ -47,6 +47,9 @@ class Functions {
   const Function& operator[](uint32_t function) const { return functions_[function]; }
   [[nodiscard]] uint32_t size() const { return functions_.size(); }
 
+  // The entry for an image's code that is in no known function.
+  uint32_t rest_of(uint32_t image);
+
   // For code in no function, its image's path.
   const std::string& name(uint32_t function);
   // Without parameters; for code in no function, "[image]".

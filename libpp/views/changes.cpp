@@ -45,6 +45,15 @@ void add_verdicts(const Report& baseline, const Report& current, std::vector<Cha
   }
 }
 
+// An address means nothing in another build, so there the functions without symbols count together.
+uint32_t comparable_function(Report& report, uint32_t id, const Report& other) {
+  const Function& function = report.functions()[id];
+  if (!function.is_named_by_address) return id;
+  const db::Image& image = report.profile.images[function.image];
+  const bool has_same_build = std::ranges::count(other.profile.images, image.identity, &db::Image::identity) != 0;
+  return has_same_build ? id : report.functions().rest_of(function.image);
+}
+
 }  // namespace
 
 std::vector<Change> list_changes(Report& baseline, Report& current) {
@@ -58,6 +67,7 @@ std::vector<Change> list_changes(Report& baseline, Report& current) {
   std::map<std::tuple<std::string, std::string, std::string>, Change> by_name;
   for (Report* const report : {&baseline, &current}) {
     for (SymbolRow& row : count_symbols(*report)) {
+      row.key.function = comparable_function(*report, row.key.function, report == &baseline ? current : baseline);
       const Function& function = report->functions()[row.key.function];
       Change& change =
           by_name[{report->application_name(row.key.application),

@@ -9,7 +9,7 @@ from support.tools import document, report, rows, run, share, symbols, tally
 
 
 @pytest.mark.parametrize("arch", ["amd64", "arm64"])
-def test_f18_modules_that_come_and_go(programs, arch):
+def test_modules_that_come_and_go(programs, arch):
     board = Board(arch, programs)
     for program in ("kernel_work", "refuse"):
         board.install(program)
@@ -33,7 +33,34 @@ def test_f18_modules_that_come_and_go(programs, arch):
             assert all(name.startswith((module, "(no symbol)")) for name in counts), (session, counts)
 
 
-def test_f09_f31_f33_f35_addresses_rates_and_hotplug(programs):
+def test_a_module_on_s390x_is_named_alike_on_the_host_and_the_target(programs):
+    """There a module's code follows its stubs."""
+    board = Board("s390x", programs)
+    board.install("kernel_work")
+    board.install("refuse")
+    board.run(
+        """
+        modprobe algif_hash; modprobe wp512
+        mkdir modules; cp /lib/modules/*/kernel/crypto/wp512.ko modules
+        operf -e cpu-clock -d named kernel_work wp512 1500
+        grep -v '\\[' /proc/kallsyms >/tmp/core; mount --bind /tmp/core /proc/kallsyms
+        refuse bpf operf -e cpu-clock -d nameless kernel_work wp512 1500
+        for s in named nameless; do opreport --session-dir=$s -p modules -R sysroot -l -w >$s.report; done
+    """
+    )
+    hottest = set()
+    for session in ("named", "nameless"):
+        options = ("-p", "modules", "-R", "sysroot")
+        assert report(*options, "-l", "-w", session=session).stdout == Path(f"{session}.report").read_text()
+        counts = symbols("lib-image:/wp512", *options, session=session)
+        assert all(name.startswith(("wp512", "(no symbol)")) for name in counts), counts
+        row = rows("-l", "lib-image:/wp512", *options, session=session)[0]
+        hottest.add((row["symbol"], int(row["address"], 16)))
+    [(name, address)] = hottest
+    assert f"{address:016x} t {name}" in run("s390x-linux-gnu-nm", "modules/wp512.ko").stdout
+
+
+def test_addresses_rates_and_hotplug(programs):
     board = Board("amd64", programs)
     for program in ("tasks", "shares"):
         board.install(program)

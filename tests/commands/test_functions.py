@@ -66,6 +66,17 @@ def test_each_function_of_a_stripped_program_has_a_row_a_frame_and_its_assembly(
     assert [named[name] for name in SHARES] == [counts[names[name]] for name in SHARES]
 
 
+def test_two_stripped_builds_are_compared_as_wholes_and_one_build_by_function(programs):
+    def compared(*flags):
+        run("strip", "-o", "program", programs.build("shares", *flags))
+        record("./program", 100)
+        return report("-l", "{", "session:previous", "}", "{", "}", status=None).stdout
+
+    compared()
+    assert compared().count("program+0x") >= len(SHARES)
+    assert "program+0x" not in compared("-falign-functions=256") != ""
+
+
 GO_PROGRAM = """package main
 import "time"
 var sink uint64
