@@ -61,38 +61,54 @@ void cut_at_symbols(const ElfFile& file, std::vector<Extent>& extents) {
 
 }  // namespace
 
-const std::vector<uint64_t>& FunctionBounds::starts_in(const ElfFile& file) {
-  if (!starts_) {
-    uint64_t size = 0;
-    for (const CodeSegment& segment : file.code_segments()) size += segment.size;
-    starts_ = size <= kMostCodeToRead ? find_function_starts(file) : std::vector<uint64_t>();
+void FunctionBounds::survey(const ElfFile& file, std::vector<AddressRange> gaps) {
+  std::erase_if(gaps, [&](const AddressRange& gap) {
+    return gap.end - gap.start > kMostCodeToRead || starts_by_gap_.contains(gap.start);
+  });
+  if (gaps.empty()) return;
+  const std::vector<uint64_t> starts = find_function_starts(file, gaps);
+  for (const AddressRange& gap : gaps) {
+    starts_by_gap_[gap.start] = {std::ranges::lower_bound(starts, gap.start),
+                                 std::ranges::lower_bound(starts, gap.end)};
   }
-  return *starts_;
 }
 
 std::vector<NamedRange> FunctionBounds::find(const ElfFile& file, std::span<const uint64_t> addresses) {
+  std::vector<Extent> gaps;
+  for (const uint64_t address : addresses) {
+    const std::optional<Extent> code = code_around(file, address);
+    if (code && !is_in_plt(file, address)) gaps.push_back(*code);
+  }
+  cut_at_symbols(file, gaps);
+
   CfiTable entries(file, CfiTable::Source::kEhFrame, kMostForAnIndex);
   std::vector<Extent> extents;
+  std::vector<Extent> without_entry;
+  std::vector<AddressRange> to_survey;
   std::optional<AddressRange> entry;
-  for (const uint64_t address : addresses) {
-    std::optional<Extent> extent = code_around(file, address);
-    if (!extent || is_in_plt(file, address)) continue;
-    if (!entry || address >= entry->end) entry = entries.function_around(address);
+  for (Extent extent : gaps) {
+    if (!entry || extent.address >= entry->end) entry = entries.function_around(extent.address);
     if (entry) {
-      extent->cut_at(entry->start);
-      extent->cut_at(entry->end);
-    } else {
-      const std::vector<uint64_t>& starts = starts_in(file);
-      const auto next = std::ranges::upper_bound(starts, address);
-      if (next == starts.begin()) continue;
-      // The function before may have an entry, and so be known to end sooner.
-      const auto before = entries.function_around(*std::prev(next));
-      extent->cut_at(before ? before->end : *std::prev(next));
-      if (next != starts.end()) extent->cut_at(*next);
+      extent.cut_at(entry->start);
+      extent.cut_at(entry->end);
+      extents.push_back(extent);
+      continue;
     }
-    extents.push_back(*extent);
+    without_entry.push_back(extent);
+    if (to_survey.empty() || to_survey.back().start != extent.start) to_survey.push_back({extent.start, extent.end});
   }
-  cut_at_symbols(file, extents);
+  survey(file, std::move(to_survey));
+  for (Extent extent : without_entry) {
+    const std::vector<uint64_t>& starts = starts_by_gap_[extent.start];
+    const auto next = std::ranges::upper_bound(starts, extent.address);
+    if (next == starts.begin()) continue;
+    // The function before may have an entry, and so be known to end sooner.
+    const auto before = entries.function_around(*std::prev(next));
+    extent.cut_at(before ? before->end : *std::prev(next));
+    if (next != starts.end()) extent.cut_at(*next);
+    extents.push_back(extent);
+  }
+  std::ranges::sort(extents, {}, &Extent::address);
 
   std::vector<NamedRange> functions;
   for (const Extent& extent : extents) {

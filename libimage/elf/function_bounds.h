@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -8,8 +8,10 @@
 
 namespace opaline {
 
+struct AddressRange;
+
 // Finds where the functions of one file start and end, where no symbol says so: by its unwind entry or,
-// lacking one, between two places that calls lead to. Use from one thread.
+// lacking one, by following the code. Use from one thread.
 class FunctionBounds {
  public:
   // The functions that hold any of the sorted `addresses`, without names, sorted by start.
@@ -17,9 +19,11 @@ class FunctionBounds {
   std::vector<NamedRange> find(const ElfFile& file, std::span<const uint64_t> addresses);
 
  private:
-  const std::vector<uint64_t>& starts_in(const ElfFile& file);
+  // Follows the code in those of the sorted `gaps` that are new, which takes 0.1 s a megabyte on a desktop.
+  void survey(const ElfFile& file, std::vector<AddressRange> gaps);
 
-  std::optional<std::vector<uint64_t>> starts_;  // found when first needed, by reading all the code
+  // Where functions start, by the start of each gap between symbols that was surveyed.
+  std::map<uint64_t, std::vector<uint64_t>> starts_by_gap_;
 };
 
 }  // namespace opaline
