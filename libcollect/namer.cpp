@@ -43,8 +43,9 @@ void look_up(CodeImage& image, std::span<const uint64_t> offsets, KernelCode& ke
 bool may_keep_code_of(const CodeImage& image) {
   constexpr auto kInstalled = std::to_array<std::string_view>({"/usr/", "/lib", "/bin/", "/sbin/"});
   const std::string& path = image.description.path;
-  const bool is_installed = !path.starts_with("/usr/local/") &&
-                            std::ranges::any_of(kInstalled, [&](auto prefix) { return path.starts_with(prefix); });
+  const bool is_installed =
+      !path.starts_with("/usr/local/") &&
+      std::ranges::any_of(kInstalled, [&](auto prefix) { return path.starts_with(prefix); });
   if (image.description.kind != db::ImageKind::kFile || is_installed || !image.files.binary) return false;
   struct stat status {};
   return fstat(image.files.binary->fd(), &status) == 0 &&
@@ -66,7 +67,8 @@ void keep_hot_code(const PendingSlice& pending, size_t& budget) {
   for (const db::Count& count : pending.slice.counts) {
     const db::Frame& frame = tables.frames[tables.nodes[count.key.node].frame];
     CodeImage& image = *pending.images[frame.image];
-    const NamedRange* const function = may_keep[frame.image] ? find_range(image.functions, frame.offset) : nullptr;
+    const NamedRange* const function =
+        may_keep[frame.image] ? find_range(image.functions, frame.offset) : nullptr;
     if (function == nullptr || !function->code.empty()) continue;
     Heat& heat = by_start[{frame.image, function->start}];
     heat.file = image.files.binary.get();

@@ -61,7 +61,7 @@ LiveKernel::LiveKernel(const std::string& vmlinux) {
     }
   }
   core_ = is_hidden() ? make_marker(db::kHiddenKernelImage)
-                           : std::make_shared<CodeImage>(std::move(image), std::move(files));
+                      : std::make_shared<CodeImage>(std::move(image), std::move(files));
 }
 
 void LiveKernel::on_record(const Record& record) {

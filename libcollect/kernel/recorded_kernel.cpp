@@ -22,7 +22,8 @@ void RecordedKernel::on_record(const Record& record) {
   if (const auto* const map = std::get_if<MapRecord>(&record.body)) {
     if (map->path.starts_with(kPerfKernelName)) return add_core(*map);
     // perf starts the mapping at the module's code, also where stubs come before that.
-    db::Image image{db::ImageKind::kModule, std::string(map->path), to_hex(map->build_id), {{0, 0, map->size}}};
+    db::Image image{
+        db::ImageKind::kModule, std::string(map->path), to_hex(map->build_id), {{0, 0, map->size}}};
     others_.map(
         {map->start, map->start + map->size, 0, 0, nullptr, std::make_shared<CodeImage>(std::move(image))});
   } else if (const auto* const code = std::get_if<KernelCodeRecord>(&record.body)) {

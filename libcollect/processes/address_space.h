@@ -14,7 +14,7 @@ struct MappedFile {
   std::string build_id;
   uint64_t device = 0;
   uint64_t inode = 0;
-  ImagePointer image;  // from the last time that it was opened
+  ImagePointer image;               // from the last time that it was opened
   bool is_beyond_recovery = false;  // not even a running process has yielded an ELF file for it
 };
 

@@ -38,7 +38,8 @@ ElfFile::Pointer copy_from_memory(uint32_t pid, std::span<const MapRecord> parts
   std::string bytes(static_cast<size_t>(size), '\0');
   const UniqueFd memory = open_regular_file(memory_entry(pid, "mem"));
   for (const MapRecord& part : parts) {
-    const auto place = std::span(bytes).subspan(static_cast<size_t>(part.offset), static_cast<size_t>(part.size));
+    const auto place =
+        std::span(bytes).subspan(static_cast<size_t>(part.offset), static_cast<size_t>(part.size));
     if (read_at(memory.get(), part.start, place) == 0) return nullptr;
   }
   if (bytes[EI_CLASS] == ELFCLASS64) {

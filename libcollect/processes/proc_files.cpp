@@ -98,7 +98,9 @@ MapsLine parse_maps_line(std::string_view line) {
   return {map, allows('r'), allows('w')};
 }
 
-std::string memory_entry(uint32_t pid, std::string_view entry) { return proc_path(living_thread(pid), entry); }
+std::string memory_entry(uint32_t pid, std::string_view entry) {
+  return proc_path(living_thread(pid), entry);
+}
 
 std::string link_target(const std::string& path) {
   std::array<char, PATH_MAX> target{};
@@ -246,6 +248,8 @@ std::string read_process_memory(uint32_t pid, uint64_t address, size_t size) {
   return read_part(memory_entry(pid, "mem"), address, size);
 }
 
-std::string read_own_memory(uint64_t address, size_t size) { return read_part("/proc/self/mem", address, size); }
+std::string read_own_memory(uint64_t address, size_t size) {
+  return read_part("/proc/self/mem", address, size);
+}
 
 }  // namespace opaline

@@ -127,7 +127,8 @@ class ImageFinder::Search {
     tried_.push_back(path);
     ElfFile::Pointer file = places_.open(follow_links(path));
     if (!file) return;
-    // `strip` and `objcopy` change the names of a copy, so only the file at the recorded path must have the same.
+    // `strip` and `objcopy` change the names of a copy, so only the file at the recorded path must have the
+    // same.
     const bool is_renamed = path == image_.path && image_.names_hash != 0 && file->names_hash() != 0 &&
                             file->names_hash() != image_.names_hash;
     if ((file->identity() == identity_ && !is_renamed) || fits_mtime(*file) ||
@@ -147,8 +148,9 @@ class ImageFinder::Search {
   void try_tree(const std::string& directory, std::string_view name, std::optional<uint32_t> checksum = {}) {
     if (std::ranges::count(result_.searched, directory) == 0) result_.searched.push_back(directory);
     if (is_complete() && result_.files.binary) return;
-    const auto [first, last] = finder_.index_of(follow_links(directory)).equal_range(
-        image_.kind == db::ImageKind::kKernel ? "vmlinux" : stem_of(name));
+    const auto [first, last] =
+        finder_.index_of(follow_links(directory))
+            .equal_range(image_.kind == db::ImageKind::kKernel ? "vmlinux" : stem_of(name));
     for (auto entry = first; entry != last; ++entry) try_file(entry->second, checksum);
   }
 
@@ -278,8 +280,10 @@ ImageFiles open_vmlinux(const std::string& path, const db::Image& kernel) {
         sformat("its build-id is '{}', but the profiled kernel's is '{}'", file->identity(), build_id),
         remedy);
   }
-  ImageFiles files{
-      .binary = file, .debug = file, .segments = kernel_segments(*file, kernel.origin), .infers_functions = false};
+  ImageFiles files{.binary = file,
+                   .debug = file,
+                   .segments = kernel_segments(*file, kernel.origin),
+                   .infers_functions = false};
   if (files.segments.empty()) throw Error(failure, "it has no kernel symbols", remedy);
   return files;
 }

@@ -49,7 +49,7 @@ std::optional<std::string> digest_in_line_table(ByteCursor table, uint64_t file)
   const size_t offset_size = table.u32() == UINT32_MAX ? 8 : 4;
   if (offset_size == 8) table.take(8);
   if (table.next<uint16_t>() != 5) return std::nullopt;
-  table.take(2 + offset_size + 5);  // sizes, the header's length, and settings of the line program
+  table.take(2 + offset_size + 5);         // sizes, the header's length, and settings of the line program
   table.take(table.next<uint8_t>() - 1U);  // the lengths of its opcodes
 
   for (const bool is_list_of_files : {false, true}) {

@@ -23,7 +23,8 @@ std::optional<std::string> resolve_in_root(const std::string& root, std::string 
       if (!resolved.empty()) resolved.resize(resolved.rfind('/'));
       continue;
     }
-    const ssize_t size = readlink(sformat("{}{}/{}", root, resolved, name).c_str(), buffer.data(), buffer.size());
+    const ssize_t size =
+        readlink(sformat("{}{}/{}", root, resolved, name).c_str(), buffer.data(), buffer.size());
     const bool is_no_link = size < 0 && errno == EINVAL;
     if (is_no_link) {
       append_format(resolved, "/{}", name);

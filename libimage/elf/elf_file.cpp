@@ -172,7 +172,8 @@ void ElfFile::find_dynamic_symbols() {
 }
 
 bool ElfFile::is_code(uint16_t section, uint64_t address) const {
-  if (has_only_dynamic_symbols_) return section != SHN_UNDEF && offset_of(code_segments_, address).has_value();
+  if (has_only_dynamic_symbols_)
+    return section != SHN_UNDEF && offset_of(code_segments_, address).has_value();
   return section < sections_.size() && sections_[section].is_code();
 }
 

@@ -95,7 +95,8 @@ std::vector<NamedRange> FunctionBounds::find(const ElfFile& file, std::span<cons
       continue;
     }
     without_entry.push_back(extent);
-    if (to_survey.empty() || to_survey.back().start != extent.start) to_survey.push_back({extent.start, extent.end});
+    if (to_survey.empty() || to_survey.back().start != extent.start)
+      to_survey.push_back({extent.start, extent.end});
   }
   survey(file, std::move(to_survey));
   for (Extent extent : without_entry) {

@@ -109,7 +109,8 @@ bool GoTable::read_header(uint64_t address) {
 uint64_t GoTable::find_text_start(uint64_t slot) const {
   constexpr uint64_t kWordsBeforeText = 22;
   const Section* const module = file_->section(".go.module");
-  return pointer_at(*file_, module == nullptr ? slot : module->sh_addr + kWordsBeforeText * file_->word_size());
+  return pointer_at(*file_,
+                    module == nullptr ? slot : module->sh_addr + kWordsBeforeText * file_->word_size());
 }
 
 size_t GoTable::index_field_size() const { return layout_ >= Layout::k18 ? 4 : file_->word_size(); }

@@ -14,10 +14,10 @@ struct ImageFiles {
   ElfFile::Pointer debug;   // the one with most symbols and DWARF: a debug file, a twin, or `binary`
   std::vector<CodeSegment> segments;
   uint64_t debug_bias = 0;  // to add to an address to get that in `debug`; prelinking makes it non-zero
-  // Whether to name stubs, and look for functions outside the symbol tables. OProfile's sessions keep its rows,
-  // and a kernel's symbols are complete.
+  // Whether to name stubs, and look for functions outside the symbol tables. OProfile's sessions keep its
+  // rows, and a kernel's symbols are complete.
   bool infers_functions = true;
-  mutable FunctionBounds bounds{};   // of `binary`
+  mutable FunctionBounds bounds{};  // of `binary`
 
   // The functions that hold any of the sorted `offsets`, as ranges of offsets, sorted by start.
   // Those that no symbol names have only their bounds. Nothing is taken from a file that has changed since

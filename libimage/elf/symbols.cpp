@@ -145,7 +145,8 @@ std::vector<NamedRange> choose_names(const ElfFile& file, const Section& table,
   for (auto next = symbols.begin(); next != symbols.end();) {
     const GElf_Sym& first = *next;
     candidates.clear();
-    for (; next != symbols.end() && next->st_value == first.st_value && next->st_size == first.st_size; ++next) {
+    for (; next != symbols.end() && next->st_value == first.st_value && next->st_size == first.st_size;
+         ++next) {
       if (candidates.size() < kMostCandidates) candidates.push_back({symbol_name(file, table, *next), *next});
     }
     std::erase_if(candidates, std::mem_fn(&Candidate::is_mere_mark));

@@ -69,7 +69,8 @@ std::optional<ListedFunction> describe(Report& report, const SymbolRow& row) {
     listed.file = has_twin ? files.debug : files.binary;
     listed.start = *address + (has_twin ? files.debug_bias : 0);
     listed.path = printable(real_path(listed.file->path()));
-  } else if (const NamedRange* const stored = find_range(report.profile.symbols[function.image], function.start)) {
+  } else if (const NamedRange* const stored =
+                 find_range(report.profile.symbols[function.image], function.start)) {
     if (!stored->code.empty()) listed.file = file_of_kept_code(stored->code, listed.start);
     listed.path = printable(report.profile.images[function.image].path);
   }
@@ -100,7 +101,8 @@ std::vector<Batch> make_batches(std::vector<ListedFunction>& functions) {
   constexpr uint64_t kLongestBatch = 16;  // in runs, so that all CPUs get a share
   Batch sorted;
   for (ListedFunction& function : functions) sorted.push_back(&function);
-  std::ranges::sort(sorted, {}, [](const ListedFunction* one) { return std::pair(one->file.get(), one->start); });
+  std::ranges::sort(sorted, {},
+                    [](const ListedFunction* one) { return std::pair(one->file.get(), one->start); });
   std::vector<Batch> batches;
   for (ListedFunction* const function : sorted) {
     const uint64_t run = cost_of_a_run(*function);
@@ -153,7 +155,8 @@ class Listing {
         return;
       }
       const ListedFunction& first = *batch_.front();
-      if (!heading_) heading_ = boost::replace_first_copy(remarks_, real_path(first.file->path()), first.path);
+      if (!heading_)
+        heading_ = boost::replace_first_copy(remarks_, real_path(first.file->path()), first.path);
       remarks_.clear();
       return;
     }

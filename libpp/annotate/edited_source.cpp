@@ -27,7 +27,8 @@ bool is_newer(const std::string& source, const ElfFile::Pointer& built) {
 }  // namespace
 
 std::optional<std::string> explain_edit(Report& report, const db::Frame& place, const std::string& source) {
-  constexpr const char* kRemedy = "give the version that was compiled with --search-dirs, or build and record again";
+  constexpr const char* kRemedy =
+      "give the version that was compiled with --search-dirs, or build and record again";
   const std::string& image = report.profile.images[place.image].path;
   const auto digest = report.binaries.source_info(place.image).source_digest_at(place.offset);
   const auto text = digest ? read_file(source) : std::nullopt;

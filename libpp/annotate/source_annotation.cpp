@@ -20,7 +20,7 @@ struct SourceFile {
   std::string path;
   Amounts total;
   std::map<uint32_t, Amounts> lines;
-  std::map<uint32_t, std::string> comments;  // for the first lines of functions
+  std::map<uint32_t, std::string> comments;    // for the first lines of functions
   std::map<uint32_t, uint64_t> compiled_at{};  // by image, the offset of some code from this file
 };
 
@@ -77,7 +77,8 @@ std::vector<std::string> places_for(const Report& report, const SourceOptions& o
     rest.remove_prefix(base->size());
   } else {
     const std::string& root = report.options.binaries.root;
-    if (const auto inside = root.empty() ? std::nullopt : resolve_in_root(root, recorded)) places.push_back(*inside);
+    if (const auto inside = root.empty() ? std::nullopt : resolve_in_root(root, recorded))
+      places.push_back(*inside);
     places.push_back(recorded);
   }
   for (; !rest.empty(); take_field(rest, '/')) {

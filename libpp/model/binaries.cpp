@@ -61,7 +61,8 @@ std::string Binaries::explain_lack(uint32_t image, std::string_view wanted) {
   if (identity.empty())
     return "the file was gone, replaced or unreadable before the collector could identify it";
   const SearchResult& result = search(image);
-  if (profile_.images[image].kind == db::ImageKind::kModule && result.files.debug && result.files.segments.empty())
+  if (profile_.images[image].kind == db::ImageKind::kModule && result.files.debug &&
+      result.files.segments.empty())
     return "the session does not say where the module's code starts; record again as root";
   const auto mtime = mtime_of_identity(identity);
   if (mtime && profile_.images[image].path == db::kKernelImage) {

@@ -146,7 +146,8 @@ Instance split_instance(std::string_view symbol) {
   const std::string_view name = symbol.substr(0, symbol.find(".llvm."));
   if (name.starts_with("_ZN") && name.ends_with('E') && name.size() > kHashPart) {
     const size_t hash = name.size() - kHashPart;
-    if (name.substr(hash).starts_with("17h")) return {name.substr(0, hash), name.substr(hash + 3, kDigitsShown)};
+    if (name.substr(hash).starts_with("17h"))
+      return {name.substr(0, hash), name.substr(hash + 3, kDigitsShown)};
   }
   // OCaml numbers every function.
   const size_t last = name.rfind('_');

@@ -23,7 +23,8 @@ class Functions::Ranges {
   ~Ranges() = default;
 
   void add(std::vector<NamedRange> found) {
-    for (NamedRange& range : found) (is_nameless(range) ? found_bounds_ : found_names_).push_back(std::move(range));
+    for (NamedRange& range : found)
+      (is_nameless(range) ? found_bounds_ : found_names_).push_back(std::move(range));
   }
   [[nodiscard]] bool has_bounds() const { return !stored_bounds_.empty(); }
   // Null if no function is known there.
@@ -135,7 +136,8 @@ void Functions::find_look_alikes() {
     const Function& function = functions_[id];
     const Instance instance = split_instance(function.symbol);
     if (instance.mark.empty()) continue;
-    const auto [first, is_new] = first_with_stem.try_emplace({function.image, function.is_inlined, instance.stem}, id);
+    const auto [first, is_new] =
+        first_with_stem.try_emplace({function.image, function.is_inlined, instance.stem}, id);
     if (!is_new) look_alikes_.insert({first->second, id});
   }
 }
@@ -162,9 +164,10 @@ void Functions::explain_folding(const Notify& notify) {
     std::vector<std::string> others;
     for (const std::string& symbol : symbols) others.push_back(demangle(symbol, options_.demangling));
     if (others.size() >= kMostOtherNames) others.back() = "others";
-    notify(sformat("in {}, {} shares its code with {}, and has the samples of all; to keep them apart, link "
-                   "with --icf=none",
-                   profile_.images[functions_[function].image].path, name(function), join(others, ", ")));
+    notify(
+        sformat("in {}, {} shares its code with {}, and has the samples of all; to keep them apart, link "
+                "with --icf=none",
+                profile_.images[functions_[function].image].path, name(function), join(others, ", ")));
   }
 }
 
@@ -177,7 +180,8 @@ void Functions::explain_gaps(const Notify& notify) {
   for (const Row& row : profile_.rows) {
     const Function& function = functions_[at(profile_.nodes[row.node].frame).front()];
     tallies[function.image].samples += row.amount.samples;
-    if (function.symbol.empty() || function.is_named_by_address) tallies[function.image].nameless += row.amount.samples;
+    if (function.symbol.empty() || function.is_named_by_address)
+      tallies[function.image].nameless += row.amount.samples;
   }
   for (uint32_t image = 0; image < tallies.size(); ++image) {
     const db::Image& description = profile_.images[image];
@@ -211,7 +215,8 @@ const std::string& Functions::name(uint32_t function) {
     const Function& entry = functions_[function];
     name = printable(entry.symbol.empty() ? profile_.images[entry.image].path
                                           : demangle(entry.symbol, options_.demangling));
-    if (look_alikes_.contains(function)) append_format(name, "#{}", printable(split_instance(entry.symbol).mark));
+    if (look_alikes_.contains(function))
+      append_format(name, "#{}", printable(split_instance(entry.symbol).mark));
     if (entry.is_inlined) name += " (inlined)";
   }
   return name;

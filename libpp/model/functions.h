@@ -83,9 +83,9 @@ class Functions {
   NamingOptions options_;
   Interner<Function> functions_;
   std::vector<uint32_t> chains_;
-  std::vector<std::pair<uint32_t, uint32_t>> places_;  // by frame: the start and length of its chain
-  std::vector<std::string> names_;                     // by function; made on demand
-  HashMap<uint32_t, SourceLine> declarations_;         // of inlined functions
+  std::vector<std::pair<uint32_t, uint32_t>> places_;         // by frame: the start and length of its chain
+  std::vector<std::string> names_;                            // by function; made on demand
+  HashMap<uint32_t, SourceLine> declarations_;                // of inlined functions
   std::map<uint32_t, std::vector<std::string>> other_names_;  // of functions that others were folded into
   HashSet<uint32_t> look_alikes_;  // functions that would have the same name as another
   uint64_t total_samples_ = 0;

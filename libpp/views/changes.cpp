@@ -50,7 +50,8 @@ uint32_t comparable_function(Report& report, uint32_t id, const Report& other) {
   const Function& function = report.functions()[id];
   if (!function.is_named_by_address) return id;
   const db::Image& image = report.profile.images[function.image];
-  const bool has_same_build = std::ranges::count(other.profile.images, image.identity, &db::Image::identity) != 0;
+  const bool has_same_build =
+      std::ranges::count(other.profile.images, image.identity, &db::Image::identity) != 0;
   return has_same_build ? id : report.functions().rest_of(function.image);
 }
 
@@ -67,7 +68,8 @@ std::vector<Change> list_changes(Report& baseline, Report& current) {
   std::map<std::tuple<std::string, std::string, std::string>, Change> by_name;
   for (Report* const report : {&baseline, &current}) {
     for (SymbolRow& row : count_symbols(*report)) {
-      row.key.function = comparable_function(*report, row.key.function, report == &baseline ? current : baseline);
+      row.key.function =
+          comparable_function(*report, row.key.function, report == &baseline ? current : baseline);
       const Function& function = report->functions()[row.key.function];
       Change& change =
           by_name[{report->application_name(row.key.application),

@@ -1,4 +1,5 @@
-// hiding MODE MILLISECONDS [LIBRARY]: works in code whose file is hard to find. It says "ready" before it starts.
+// hiding MODE MILLISECONDS [LIBRARY]: works in code whose file is hard to find. It says "ready" before it
+// starts.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -31,7 +32,8 @@ static void move_code(int is_changed) {
   char* const code = (char*)(uintptr_t)moved;
   memcpy(copy, code, kPage);
   if (is_changed) copy[1024] ^= 1;
-  if (mmap(code, kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != code) exit(1);
+  if (mmap(code, kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != code)
+    exit(1);
   memcpy(code, copy, kPage);
   __builtin___clear_cache(code, code + kPage);
   mprotect(code, kPage, PROT_READ | PROT_EXEC);

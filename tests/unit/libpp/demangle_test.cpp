@@ -26,7 +26,8 @@ TEST(Demangle, OcamlNamesOfOldAndNewCompilers) {
 }
 
 TEST(Demangle, OtherNamesStayAsTheyAre) {
-  for (const char* const name : {"caml_call_gc", "camlFoo", "caml", "_DYNAMIC", "_D", "_Z", "main.(*T).run"}) {
+  for (const char* const name :
+       {"caml_call_gc", "camlFoo", "caml", "_DYNAMIC", "_D", "_Z", "main.(*T).run"}) {
     EXPECT_EQ(full(name), name);
     EXPECT_EQ(split_instance(name).mark, "");
   }
