@@ -119,8 +119,8 @@ void replay_process(uint32_t pid, RecordSink& sink) {
     if (const size_t space = line.find(' '); space + 3 < line.size() && line[space + 3] == 'x') {
       const MapRecord map = parse_maps_line(lines.emplace_back(line)).map;
       if (is_anonymous(map.path)) {
-        if (const auto original = original_of(map, parse_maps_line(lines.emplace_back(previous))))
-          maps.push_back(*original);
+        lines.push_back(previous);
+        if (const auto original = original_of(map, parse_maps_line(lines.back()))) maps.push_back(*original);
       }
       maps.push_back(map);
     }
