@@ -43,19 +43,23 @@ def test_a_module_on_s390x_is_named_alike_on_the_host_and_the_target(programs):
         modprobe algif_hash; modprobe wp512
         mkdir modules; cp /lib/modules/*/kernel/crypto/wp512.ko modules
         operf -e cpu-clock -d named kernel_work wp512 1500
+        mount -t tmpfs none /sys/module/wp512/sections  # version 0.1.0 did not record them
+        operf -e cpu-clock -d unplaced kernel_work wp512 1500
+        umount /sys/module/wp512/sections
         grep -v '\\[' /proc/kallsyms >/tmp/core; mount --bind /tmp/core /proc/kallsyms
         refuse bpf operf -e cpu-clock -d nameless kernel_work wp512 1500
-        for s in named nameless; do opreport --session-dir=$s -p modules -R sysroot -l -w >$s.report; done
+        for s in named unplaced nameless; do opreport --session-dir=$s -p modules -R sysroot -l -w >$s.report; done
     """
     )
     hottest = set()
-    for session in ("named", "nameless"):
+    for session in ("named", "unplaced", "nameless"):
         options = ("-p", "modules", "-R", "sysroot")
         assert report(*options, "-l", "-w", session=session).stdout == Path(f"{session}.report").read_text()
         counts = symbols("lib-image:/wp512", *options, session=session)
         assert all(name.startswith(("wp512", "(no symbol)")) for name in counts), counts
-        row = rows("-l", "lib-image:/wp512", *options, session=session)[0]
-        hottest.add((row["symbol"], int(row["address"], 16)))
+        listing = report(*options, "-l", "-w", "-n", "lib-image:/wp512", session=session).stdout
+        address, *_, name = listing.splitlines()[0].split()
+        hottest.add((name, int(address, 16)))
     [(name, address)] = hottest
     assert f"{address:016x} t {name}" in run("s390x-linux-gnu-nm", "modules/wp512.ko").stdout
 
