@@ -6,6 +6,7 @@
 #include <map>
 #include <thread>
 
+#include "libimage/unwind/decoders/instruction_set.h"
 #include "libpp/annotate/annotation.h"
 #include "libpp/annotate/kept_code.h"
 #include "libpp/annotate/objdump.h"
@@ -38,21 +39,11 @@ uint64_t origin_of(const ListedFunction& function) {
                                                                                  : 0;
 }
 
-// Without symbols, objdump takes all of ARM's code for the 32-bit instructions. Most of those start with the
-// condition "always", and few of Thumb's look as if they did.
+// Without symbols, objdump takes all of ARM's code for the 32-bit instructions.
 bool needs_to_be_told_thumb(const ListedFunction& function) {
-  constexpr size_t kEnough = 1024;
-  constexpr uint32_t kAlways = 0xe;
-  const ElfFile& file = *function.file;
-  if (file.header().e_machine != EM_ARM || file.section(".symtab") != nullptr || function.section == nullptr)
-    return false;
-  const std::string code = file.read(function.section->sh_offset + function.start - function.section->sh_addr,
-                                     std::min<uint64_t>(function.end - function.start, kEnough));
-  size_t unconditional = 0;
-  for (ByteCursor words(code, std::endian::little); !words.rest().empty();) {
-    if (words.u32() >> 28 == kAlways) ++unconditional;
-  }
-  return function.start % 4 != 0 || unconditional * 5 < code.size() / 4 * 2;
+  if (function.file->section(".symtab") != nullptr) return false;
+  std::optional<Code> code = Code::of(*function.file);
+  return code && code->with_mode(function.start) != function.start;
 }
 
 // Nullopt if neither a file nor the session has the function's code.

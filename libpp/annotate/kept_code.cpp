@@ -12,7 +12,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-// Returns false if libelf refuses something.
+// These return false if libelf refuses something.
 bool add_section(Elf* elf, GElf_Shdr header, std::string_view bytes) {
   Elf_Scn* const section = elf_newscn(elf);
   Elf_Data* const data = elf_newdata(section);
@@ -21,6 +21,17 @@ bool add_section(Elf* elf, GElf_Shdr header, std::string_view bytes) {
   data->d_size = bytes.size();
   data->d_align = 1;
   return gelf_update_shdr(section, &header) != 0;
+}
+
+// For the first section, once libelf has given it a place.
+bool add_segment(Elf* elf) {
+  GElf_Shdr text;
+  if (gelf_newphdr(elf, 1) == nullptr) return false;
+  if (elf_update(elf, ELF_C_NULL) < 0) return false;
+  if (gelf_getshdr(elf_getscn(elf, 1), &text) == nullptr) return false;
+  GElf_Phdr segment{PT_LOAD,      PF_R | PF_X,  text.sh_offset, text.sh_addr,
+                    text.sh_addr, text.sh_size, text.sh_size,   1};
+  return gelf_update_phdr(elf, 0, &segment) != 0;
 }
 
 bool write_file(int fd, std::string_view kept, uint64_t address) {
@@ -47,6 +58,7 @@ bool write_file(int fd, std::string_view kept, uint64_t address) {
   if (gelf_update_ehdr(elf.get(), &header) == 0) return false;
   if (!add_section(elf.get(), text, kept.substr(header_size))) return false;
   if (!add_section(elf.get(), names, kSectionNames)) return false;
+  if (!add_segment(elf.get())) return false;
   return elf_update(elf.get(), ELF_C_WRITE) > 0;
 }
 
