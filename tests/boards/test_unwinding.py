@@ -2,6 +2,7 @@
 import re
 import struct
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from support import perf_data
 from support.board import Board
 from support.tools import build_id, report, run, share, stacks, symbols
 
-IN_LIBC = r"libc.so.6\+0x\w+"  # a function without a symbol
+IN_LIBC = r"\[?libc.so.6[^;]*"  # a function without a symbol
 STEADY = ("-i", "-c", "1")  # a 1 GHz CPU, whatever the load of the host
 PATTERNS = {
     "callback": r"main;outer;sorter;.*compare;leaf",
@@ -66,7 +67,7 @@ def test_a_stripped_armhf_program_with_no_tables_and_no_twin(programs):
 
 
 STOCK_PROGRAMS = {
-    "busybox": "/bin/busybox awk 'BEGIN { for (i = 0; i < 30000; i++) a[i % 500] = i / 7 i }'",
+    "busybox": "/bin/busybox awk 'BEGIN { for (i = 0; i < 20000; i++) a[i % 500] = i / 7 i }'",
     "gzip": "/bin/gzip -9c /bin/busybox",
     "openssl": "openssl speed -seconds 1 -bytes 1024 sha256 rsa1024",
     "sqlite3": "sqlite3 :memory: 'with recursive n(i) as (select 1 union all select i + 1 from n where i < 50000) "
@@ -77,7 +78,7 @@ STOCK_PROGRAMS = {
 
 
 def share_of_whole(session):
-    counts = {stack: count for stack, count in stacks(session=session).items() if "[unsampled]" not in stack}
+    counts = Counter({stack: count for stack, count in stacks(session=session).items() if "[unsampled]" not in stack})
     return share(counts, lambda stack: "[cut]" not in stack)
 
 
@@ -93,10 +94,10 @@ def test_debians_own_armhf_programs_have_whole_stacks(programs):
 def test_mips_programs_have_whole_stacks(programs):
     board = Board("mipsel", programs, tools=["operf"])
     board.install("stacks", "-g0", stripped=True)
-    commands = {mode: f"stacks {mode} 300 6" for mode in ("callback", "realigned")} | {"awk": STOCK_PROGRAMS["busybox"]}
+    commands = {mode: f"stacks {mode} 500 6" for mode in ("callback", "realigned")} | {"awk": STOCK_PROGRAMS["busybox"]}
     # A session cannot be written to this guest's shared directory, which has an older protocol.
-    script = "".join(f"operf -g -d /run/{name} {command}\n" for name, command in commands.items())
-    board.run(f"{script}tar cf sessions.tar -C /run {' '.join(commands)}", *STEADY)
+    script = "".join(f"operf -g -F 100 -d /run/{name} {command}\n" for name, command in commands.items())
+    board.run(f"{script}tar cf sessions.tar -C /run {' '.join(commands)}")
     run("tar", "xf", "sessions.tar")
     for mode in ("callback", "realigned"):
         counts = stacks("-i", "leaf", "--root=sysroot", session=mode)

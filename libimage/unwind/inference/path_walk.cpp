@@ -114,7 +114,8 @@ bool PathWalk::return_from_call(Waiting& call) {
   if (is_before_function && (is_padded || code_.cpu.machine == EM_X86_64)) return false;
   path.is_doubtful |= (is_padded || is_before_function) && !is_sure;
   path.is_last_call_sure = is_sure;
-  if (!is_sure && !path.height_at_unsure_call) path.height_at_unsure_call = path.state.height_of(code_.cpu.sp);
+  if (!is_sure && !path.height_at_unsure_call)
+    path.height_at_unsure_call = path.state.height_of(code_.cpu.sp);
   path.state.return_from_call(outcome.arguments_popped);
   ++path.calls;
   return true;

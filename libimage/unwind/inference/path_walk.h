@@ -38,7 +38,7 @@ class PathWalk {
     FrameState state;  // before the instruction
     uint32_t calls = 0;
     std::optional<int32_t> height_at_unsure_call{};  // of the stack pointer, at the first one
-    bool is_last_call_sure = true;  // known to return
+    bool is_last_call_sure = true;                   // known to return
     bool is_doubtful = false;  // has passed a call of which the compiler may know that it does not return
   };
 

@@ -188,15 +188,15 @@ TEST(Inference, MipsClosesItsFrameInADelaySlot) {
 }
 
 TEST(Inference, ATailCallMayOpenASmallerFrame) {
-  Listing(EM_MIPS, {{"27bdffc0", "sp+0 link"},           // addiu sp, sp, -64
-                    {"afbf0010"},                        // sw ra, 16(sp)
-                    {"10800003 00000000"}, // beqz a0, the line after the loop
+  Listing(EM_MIPS, {{"27bdffc0", "sp+0 link"},             // addiu sp, sp, -64
+                    {"afbf0010"},                          // sw ra, 16(sp)
+                    {"10800003 00000000"},                 // beqz a0, the line after the loop
                     {"1000ffff 00000000", "sp+64 [-48]"},  // b to itself
-                    {"10000001 27bd0040"},               // b to the next function; addiu sp, sp, 64
-                    {"27bdffe0"},                        // addiu sp, sp, -32
-                    {"afbf001c"},                        // sw ra, 28(sp)
-                    {"0320f809 00000000"},               // jalr t9
-                    {"0000000d"}})                       // break
+                    {"10000001 27bd0040"},                 // b to the next function; addiu sp, sp, 64
+                    {"27bdffe0"},                          // addiu sp, sp, -32
+                    {"afbf001c"},                          // sw ra, 28(sp)
+                    {"0320f809 00000000"},                 // jalr t9
+                    {"0000000d"}})                         // break
       .expect_rules();
 }
 
