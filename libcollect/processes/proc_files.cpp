@@ -128,7 +128,7 @@ void replay_process(uint32_t pid, RecordSink& sink) {
     return true;
   });
   const std::string program = maps.empty() ? "" : link_target(proc_path(thread, "exe"));
-  std::ranges::stable_partition(maps, [&](const MapRecord& map) { return map.path == program; });
+  std::stable_partition(maps.begin(), maps.end(), [&](const MapRecord& map) { return map.path == program; });
 
   Record record{
       .pid = pid, .tid = pid, .time = monotonic_now(), .body = NameRecord{name, NameRecord::Cause::kFound}};

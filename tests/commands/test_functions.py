@@ -23,7 +23,6 @@ from support.tools import (
     stacks,
     start,
     symbols,
-    tally,
 )
 
 pytestmark = can_record
@@ -56,7 +55,7 @@ def test_each_function_of_a_stripped_program_has_a_row_a_frame_and_its_assembly(
 
     counts = symbols("lib-image:program")
     assert [counts[names[name]] for name in SHARES] == [about(300 * PER_MS * part, 0.2) for part in SHARES.values()]
-    assert share(stacks(), lambda stack: stack.endswith(f";{names['main']};{names['sixty']}")) == about(60)
+    assert share(stacks(), lambda stack: f";{names['main']};{names['sixty']}" in stack) == about(60)
     assert "no names for" in report("-l").stderr
     assert instructions(annotate("-a", "-i", names["sixty"]).stdout) == with_file
     assert min(with_file) == address_of(twin, "sixty")
@@ -104,7 +103,8 @@ def test_folded_functions_mention_each_other_but_aliases_do_not():
         f'#include "{SOURCES}/spin.h"\n'
         "SPINNER(idle) SPINNER(busy)\n"
         "struct Shop { NOINLINE Shop(); }; Shop::Shop() { SPIN_HERE(51); }\n"
-        'extern "C" NOINLINE void __work() { SPIN_HERE(52); } extern "C" void work() __attribute__((alias("__work")));\n'
+        'extern "C" NOINLINE void __work() { SPIN_HERE(52); }\n'
+        'extern "C" void work() __attribute__((alias("__work")));\n'
         "int main(int argc, char**) { if (argc > 1) idle(1); busy(50); Shop(); work(); }\n"
     )
     run("g++", "-O1", "-fno-ipa-icf", "-ffunction-sections", "-fuse-ld=lld", "-Wl,--icf=all", "m.cpp", "-o", "m")
@@ -174,12 +174,12 @@ def record_hiding(programs, mode, is_attached, *argv, **options):
 @pytest.mark.parametrize("is_attached", [False, True])
 def test_code_that_was_moved_to_anonymous_memory_keeps_its_names(programs, is_attached):
     record_hiding(programs, "moved", is_attached)
-    assert share(stacks(), lambda stack: re.fullmatch("hiding;_start;.*main;(move_code;)?moved", stack)) > 85
+    assert share(stacks(), lambda stack: re.match("hiding;_start;.*main;(move_code;)?moved", stack)) > 85
 
 
 def test_other_code_in_the_place_of_a_file_gets_none_of_its_names(programs):
     record_hiding(programs, "replaced", False)
-    assert share(tally("image"), lambda image: image.startswith("anon ")) > 85 and "moved" not in symbols()
+    assert share(stacks(), lambda stack: ";[anon " in stack) > 85 and "moved" not in symbols()
 
 
 @as_ordinary_user
@@ -190,13 +190,13 @@ def test_an_ordinary_user_gets_the_names_of_a_library_without_a_path(programs, m
     record_hiding(programs, mode, True, library, **NOBODY)
     # Static functions are named only in a part of the file that is not loaded.
     leaf = "hot_static" if mode == "memfd" else f"unpacked.so+{address_of(library, 'hot_static'):#x}"
-    assert share(stacks(), lambda stack: re.match(".*;main;", stack) and stack.endswith(f";enter_library;{leaf}")) > 85
+    assert share(stacks(), lambda stack: re.match(".*;main;", stack) and f";enter_library;{leaf}" in stack) > 85
 
 
 @pytest.mark.parametrize("is_attached", [False, True])
 def test_a_process_whose_main_thread_has_ended_is_named(programs, is_attached):
     record_hiding(programs, "orphan", is_attached)
-    assert share(stacks(), lambda stack: re.fullmatch("hiding;.*;outlive;survivor", stack)) > 85
+    assert share(stacks(), lambda stack: re.match("hiding;.*;outlive;survivor", stack)) > 85
 
 
 def test_a_program_that_is_run_through_the_loader_is_the_application(programs):

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -29,7 +28,7 @@ static void say_ready(void) {
 // As programs do to get huge pages. With `is_changed`, it is other code that takes the place.
 static void move_code(int is_changed) {
   static char copy[kPage];
-  char* const code = (char*)(uintptr_t)moved;
+  char* const code = (char*)moved;
   memcpy(copy, code, kPage);
   if (is_changed) copy[1024] ^= 1;
   if (mmap(code, kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != code)
