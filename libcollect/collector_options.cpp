@@ -38,10 +38,11 @@ std::vector<Option> tuning_options(CollectorOptions& options) {
              choose("--unwind", method, std::to_array<std::string_view>({"tables", "fp"})) == 0;
          sampling.stacks = by_tables ? db::StackMode::kUnwound : db::StackMode::kKernelChain;
        }},
-      {"stack-size", 0, "SIZE", "bytes of stack to unwind for each sample (32K, at most 63K)",
+      {"stack-size", 0, "SIZE", "bytes of stack to unwind for each sample (32K or 63K, which is the most)",
        [&](Value size) {
          sampling.stack_size =
              static_cast<uint32_t>(parse_size("--stack-size", size, 256, kLargestStackSize));
+         options.has_chosen_stack_size = true;
        }},
       {"counters", 0, "LIST", "store these counters with each slice, such as net/eth0/*_bytes",
        [&](Value list) { parse_event_list(list, EventUse::kCounting, options.counters); }},

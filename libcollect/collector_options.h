@@ -21,6 +21,7 @@ struct CollectorOptions {
   SamplingRequest sampling;
   std::vector<EventSpec> counters;
   ReadPoint read_point = ReadPoint::kHardware;
+  bool has_chosen_stack_size = false;
   size_t buffer_size = 0;
   size_t max_memory = 96 << 20;
   uint64_t max_size = 0;  // 0 for no limit

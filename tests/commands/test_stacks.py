@@ -98,7 +98,7 @@ def test_the_advice_for_a_stack_past_the_copy_fits_its_size(programs):
         return re.search(r"(9\d|100)\.\d+% of the stacks .* cut short, under \[cut\]: (.*)", report("--tree").stderr)[2]
 
     smaller = programs.build("deep", "-DFRAMES=20")
-    record("-g", smaller, 200, 1000, 1000)
+    record("-g", "--stack-size=32K", smaller, 200, 1000, 1000)
     assert "raise operf's --stack-size" in advice()
     record("-g", "--stack-size=63K", smaller, 200, 1000, 1000)
     assert share(of_work(), lambda stack: stack.startswith("deep;_start;") and not is_false(stack)) > 99
