@@ -97,7 +97,8 @@ def test_real_programs_agree_with_perf(name):
         if program in ("python3", "cc1plus", "as"):  # not what else the machine does
             theirs["kallsyms" if "kallsyms" in image else Path(image).name, symbol.split("@")[0]] += 1
     for row in rows("-l", "--demangle=none", "thread:python3,cc1plus,as"):
-        ours[Path(row["image"]).name, row["symbol"].replace("(no symbol)", "[unknown]")] += int(row["samples"])
+        symbol = re.sub(r"^\(no symbol\)$|^.*\+0x\w+$", "[unknown]", row["symbol"])
+        ours[Path(row["image"]).name, symbol] += int(row["samples"])
     for image in {image for image, _ in theirs}:
         assert share(ours, lambda key: key[0] == image) == pytest.approx(
             share(theirs, lambda key: key[0] == image), abs=4
