@@ -30,7 +30,7 @@ void look_up(CodeImage& image, std::span<const uint64_t> offsets, KernelCode& ke
     fresh.assign(offsets.begin(), offsets.end());
   }
   std::vector<NamedRange> found =
-      image.files.debug ? image.files.functions_at(fresh) : kernel.functions_at(image, fresh);
+      image.files.debug ? image.bounds.functions_at(image.files, fresh) : kernel.functions_at(image, fresh);
   if (image.nameless.size() > kMostNameless) image.nameless.clear();
   for (const uint64_t offset : fresh) {
     if (find_range(found, offset) == nullptr) image.nameless.insert(offset);

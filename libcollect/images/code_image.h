@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "libdb/model.h"
+#include "libimage/debug/function_bounds.h"
 #include "libimage/unwind/unwind_tables.h"
 
 namespace opaline {
@@ -25,6 +26,7 @@ struct CodeImage : std::enable_shared_from_this<CodeImage> {
   // The writer thread's, once it is shared.
   std::vector<NamedRange> functions;  // those that were hit, by start
   HashSet<uint64_t> nameless;         // offsets that were looked up in vain
+  FunctionBounds bounds;
 };
 
 using ImagePointer = std::shared_ptr<CodeImage>;

@@ -91,7 +91,6 @@ std::vector<NamedRange> ImageFiles::functions_at(std::span<const uint64_t> offse
   }
   if (!binary || !infers_functions) return functions;
   consult(*binary, 0, [&](const auto& addresses) { return find_go_functions(*binary, addresses); });
-  consult(*binary, 0, [&](const auto& addresses) { return bounds.find(*binary, addresses); });
   return functions;
 }
 

@@ -3,7 +3,6 @@
 #include <span>
 #include <vector>
 
-#include "libimage/elf/function_bounds.h"
 #include "libimage/elf/symbols.h"
 
 namespace opaline {
@@ -17,11 +16,9 @@ struct ImageFiles {
   // Whether to name stubs, and look for functions outside the symbol tables. OProfile's sessions keep its
   // rows, and a kernel's symbols are complete.
   bool infers_functions = true;
-  mutable FunctionBounds bounds{};  // of `binary`
 
   // The functions that hold any of the sorted `offsets`, as ranges of offsets, sorted by start.
-  // Those that no symbol names have only their bounds. Nothing is taken from a file that has changed since
-  // it was opened. Call from one thread.
+  // Nothing is taken from a file that has changed since it was opened.
   [[nodiscard]] std::vector<NamedRange> functions_at(std::span<const uint64_t> offsets) const;
 
   // Whether there are more symbols than those that the dynamic linker needs.

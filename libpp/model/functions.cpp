@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "libdb/generated_code.h"
+#include "libimage/debug/function_bounds.h"
 #include "libutil/text.h"
 
 namespace opaline {
@@ -84,7 +85,8 @@ Functions::Ranges Functions::find_ranges(uint32_t image, const std::vector<Use>&
   if (nameless.empty()) return ranges;
   // A stripped file has nothing that the collector has not taken from it already.
   const ImageFiles& files = binaries_.search(image).files;
-  if (!ranges.has_bounds() || files.has_symbol_table()) ranges.add(files.functions_at(nameless));
+  if (!ranges.has_bounds() || files.has_symbol_table())
+    ranges.add(FunctionBounds().functions_at(files, nameless));
   return ranges;
 }
 

@@ -1,6 +1,7 @@
 #include "libpp/sources/named_stacks.h"
 
 #include "libdb/session.h"
+#include "libimage/debug/function_bounds.h"
 #include "libutil/error.h"
 #include "libutil/text.h"
 
@@ -33,7 +34,7 @@ void add_names_from_files(db::Tables& tables, ImageFinder& finder) {
     const ImageFiles files = finder.find(tables.images[image]).files;
     if (!files.debug) continue;
     tables.images[image].segments = files.segments;
-    for (NamedRange& function : files.functions_at(offsets[image])) {
+    for (NamedRange& function : FunctionBounds().functions_at(files, offsets[image])) {
       tables.symbols.push_back({image, function.start, function.size, std::move(function.name)});
     }
   }

@@ -1,4 +1,5 @@
 // libFuzzer target: any bytes as a binary, whose code is named and unwound over a stack of the same bytes.
+#include "libimage/debug/function_bounds.h"
 #include "libimage/unwind/unwind_tables.h"
 
 #include "libimage/unwind/arm_exidx.h"
@@ -15,7 +16,7 @@ void unwind(const ElfFile::Pointer& file, std::string_view stack) {
   std::vector<uint64_t> offsets;
   for (uint64_t i = 0; i < 48; ++i)
     offsets.push_back(code.offset % (1 << 20) + code.size % (1 << 20) * i / 96 * 2);
-  std::ignore = files.functions_at(offsets);
+  std::ignore = FunctionBounds().functions_at(files, offsets);
   find_function_starts(*file);
   for (const size_t room : {256, 1 << 20}) {
     UnwindTables tables(files, room);

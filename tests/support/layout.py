@@ -11,7 +11,7 @@ PROGRAMS = ["daemon", "pp", "utils"]
 NOT_FOR_REPORTS = ["libevents", "libcollect"]
 # Likewise within a library.
 STAGES = {
-    "libimage": ["elf", "debug", "unwind"],
+    "libimage": ["elf", "unwind", "debug"],
     "libevents": ["kernel", "naming", "sampling", "counting", "perf_data"],
     "libpp": ["model", "sources", "views", "annotate", "formats", "fleet"],
 }

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "libimage/elf/symbols.h"
+#include "libimage/elf/image_files.h"
 
 namespace opaline {
 
@@ -14,11 +14,12 @@ struct AddressRange;
 // lacking one, by following the code. Use from one thread.
 class FunctionBounds {
  public:
-  // The functions that hold any of the sorted `addresses`, without names, sorted by start.
-  // None overlaps a symbol. `file` must be the same in each call.
-  std::vector<NamedRange> find(const ElfFile& file, std::span<const uint64_t> addresses);
+  // Like `ImageFiles::functions_at`, and also those without a name. `files` must be the same in each call.
+  std::vector<NamedRange> functions_at(const ImageFiles& files, std::span<const uint64_t> offsets);
 
  private:
+  // The functions that hold any of the sorted `addresses`, sorted by start. None overlaps a symbol.
+  std::vector<NamedRange> find(const ElfFile& file, std::span<const uint64_t> addresses);
   // Follows the code in those of the sorted `gaps` that are new, which takes 0.1 s a megabyte on a desktop.
   void survey(const ElfFile& file, std::vector<AddressRange> gaps);
 

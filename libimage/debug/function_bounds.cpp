@@ -1,4 +1,4 @@
-#include "libimage/elf/function_bounds.h"
+#include "libimage/debug/function_bounds.h"
 
 #include <algorithm>
 
@@ -60,6 +60,27 @@ void cut_at_symbols(const ElfFile& file, std::vector<Extent>& extents) {
 }
 
 }  // namespace
+
+std::vector<NamedRange> FunctionBounds::functions_at(const ImageFiles& files,
+                                                     std::span<const uint64_t> offsets) {
+  std::vector<NamedRange> functions = files.functions_at(offsets);
+  if (!files.binary || !files.infers_functions) return functions;
+  std::vector<uint64_t> addresses;
+  for (const uint64_t offset : offsets) {
+    const auto address = address_of(files.segments, offset);
+    if (address && find_range(functions, offset) == nullptr) addresses.push_back(*address);
+  }
+  if (addresses.empty()) return functions;
+  std::ranges::sort(addresses);
+  const std::vector<NamedRange> found = find(*files.binary, addresses);
+  if (!files.binary->is_unchanged()) return functions;
+  for (const NamedRange& function : found) {
+    if (const auto start = offset_of(files.segments, function.start))
+      functions.push_back({*start, function.size, {}});
+  }
+  std::ranges::stable_sort(functions, {}, &NamedRange::start);
+  return functions;
+}
 
 void FunctionBounds::survey(const ElfFile& file, std::vector<AddressRange> gaps) {
   std::erase_if(gaps, [&](const AddressRange& gap) {
