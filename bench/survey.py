@@ -73,7 +73,8 @@ def choose_function() -> int:
     """Puts the hottest function of any file in the environment, and returns the number of samples."""
     table = subprocess.run(f"{FLAT} -l -D none --format=csv".split(), check=True, capture_output=True, text=True)
     rows = list(csv.DictReader(table.stdout.splitlines()))
-    in_files = (row for row in rows if row["image"].startswith(("/usr", "/lib")) and row["symbol"] != "(no symbol)")
+    named = (row for row in rows if row["symbol"] != "(no symbol)" and "+0x" not in row["symbol"])
+    in_files = (row for row in named if row["image"].startswith(("/usr", "/lib")))
     hottest = next(in_files)
     os.environ.update(SYMBOL=hottest["symbol"], IMAGE=hottest["image"])
     return sum(int(row["samples"]) for row in rows)
