@@ -107,8 +107,9 @@ std::optional<std::string_view> BlockScanner::payload_at(size_t position) {
   return envelope->payload;
 }
 
-std::optional<std::string> BlockScanner::mend_size(std::string_view stated_size, uint64_t expected) {
-  const std::string_view after_header = rest_.substr(kBlockHeaderSize);
+std::optional<std::string> BlockScanner::mend_size(std::string_view block, uint64_t expected) {
+  const std::string_view stated_size = block.substr(kBlockMarker.size(), 4);
+  const std::string_view after_header = block.substr(kBlockHeaderSize);
   const size_t written = after_header.find_last_not_of('\0') + 1;
   for (size_t at = 0; at < stated_size.size(); ++at) {
     std::string bytes(stated_size);
@@ -125,15 +126,15 @@ std::optional<std::string> BlockScanner::mend_size(std::string_view stated_size,
 }
 
 // The wrong byte can be in the marker, the size, the checksum or the payload.
-std::optional<std::string> BlockScanner::mend_first_block() {
-  if (rest_.size() < kBlockHeaderSize ||
-      differing_bytes(rest_.substr(0, kBlockMarker.size()), kBlockMarker) > 1)
+std::optional<std::string> BlockScanner::mend(std::string_view block) {
+  if (block.size() < kBlockHeaderSize ||
+      differing_bytes(block.substr(0, kBlockMarker.size()), kBlockMarker) > 1)
     return std::nullopt;
-  const std::string_view stated_checksum = rest_.substr(8, 8);
+  const std::string_view stated_checksum = block.substr(8, 8);
   const auto expected = load<uint64_t>(stated_checksum.data(), kOrder);
-  const auto envelope = open_envelope(rest_);
+  const auto envelope = open_envelope(block);
   const auto actual = envelope ? checksum_within_budget(envelope->payload) : std::nullopt;
-  if (envelope && actual && !is_torn(rest_)) {
+  if (envelope && actual && !is_torn(block)) {
     std::string actual_bytes;
     append_integer(actual_bytes, *actual, kOrder);
     if (differing_bytes(actual_bytes, stated_checksum) <= 1) return std::string(envelope->payload);
@@ -142,25 +143,22 @@ std::optional<std::string> BlockScanner::mend_first_block() {
     };
     if (auto payload = repair_one_byte(envelope->payload, is_intact)) return payload;
   }
-  return mend_size(rest_.substr(kBlockMarker.size(), 4), expected);
+  return mend_size(block, expected);
 }
 
 std::optional<std::string_view> BlockScanner::next() {
-  std::optional<std::string_view> first = rest_.starts_with(kBlockMarker) ? payload_at(0) : std::nullopt;
-  if (!first) {
-    if (auto mended = mend_first_block()) first = mended_.emplace_back(std::move(*mended));
-  }
-  if (first) {
-    rest_.remove_prefix(kBlockHeaderSize + first->size());
-    return first;
-  }
-  for (size_t at = rest_.find(kBlockMarker, 1); at != std::string_view::npos;
-       at = rest_.find(kBlockMarker, at + 1)) {
-    if (const auto payload = payload_at(at)) {
-      damaged_bytes_ += at;
-      rest_.remove_prefix(at + kBlockHeaderSize + payload->size());
-      return payload;
+  constexpr size_t kMostRepairsTried = 16;  // keeps a file full of false markers quick
+  size_t repairs_tried = 0;
+  for (size_t at = 0; at < rest_.size(); at = rest_.find(kBlockMarker, at + 1)) {
+    auto payload = rest_.substr(at).starts_with(kBlockMarker) ? payload_at(at) : std::nullopt;
+    if (!payload && repairs_tried < kMostRepairsTried) {
+      ++repairs_tried;
+      if (auto mended = mend(rest_.substr(at))) payload = mended_.emplace_back(std::move(*mended));
     }
+    if (!payload) continue;
+    damaged_bytes_ += at;
+    rest_.remove_prefix(at + kBlockHeaderSize + payload->size());
+    return payload;
   }
   if (!is_torn(rest_)) damaged_bytes_ += rest_.find_last_not_of('\0') + 1;
   rest_ = {};

@@ -45,8 +45,8 @@ class BlockScanner {
  private:
   std::optional<uint64_t> checksum_within_budget(std::string_view bytes);
   std::optional<std::string_view> payload_at(size_t position);
-  std::optional<std::string> mend_first_block();
-  std::optional<std::string> mend_size(std::string_view stated_size, uint64_t expected);
+  std::optional<std::string> mend(std::string_view block);
+  std::optional<std::string> mend_size(std::string_view block, uint64_t expected);
 
   std::string_view rest_;
   std::list<std::string>& mended_;

@@ -72,7 +72,7 @@ void Profile::add_segment(db::Segment segment) {
     frame_ids.push_back(frames.intern({image_ids[frame.image], frame.offset}));
   for (db::Symbol& symbol : tables.symbols) {
     symbols[image_ids[symbol.image]].push_back({symbol.offset, symbol.size, std::move(symbol.name),
- std::move(symbol.other_names), std::move(symbol.code)});
+                                                std::move(symbol.other_names), std::move(symbol.code)});
   }
   const auto first_node = static_cast<uint32_t>(nodes.size());
   for (const db::Node& node : tables.nodes) {
@@ -117,10 +117,11 @@ void Profile::add_outcome(const db::RunOutcome& outcome) {
                 counted(outcome.missing_samples, "sample"), event));
   }
   if (!outcome.ended) {
-    add_notice(sformat(
-        "the profile of {} is incomplete: it is still being recorded, or it did not end cleanly "
-        "(a killed collector, lost power, failed storage or a damaged end); all that was flushed is reported",
-        event));
+    add_notice(
+        sformat("the profile of {} is incomplete: it is still being recorded, or it did not end cleanly "
+                "(a killed collector, lost power, failed storage or an unreadable end); all that was flushed "
+                "is reported",
+                event));
   }
 }
 

@@ -1,6 +1,6 @@
 // libFuzzer target: any bytes as a binary, whose code is named and unwound over a stack of the same bytes.
-#include "libimage/debug/function_bounds.h"
 #include "libimage/unwind/unwind_tables.h"
+#include "libimage/debug/function_bounds.h"
 
 #include "libimage/unwind/arm_exidx.h"
 #include "libimage/unwind/function_starts.h"
