@@ -32,6 +32,12 @@ class Sweep {
         take_function(address);
         continue;
       }
+      // Code that cannot be followed is at least no part of a function that was followed to its end.
+      if (!is_filler && known_end_ && at >= *known_end_ && code_.cpu.machine != EM_ARM) {
+        take_function(address);
+        known_end_.reset();
+        continue;
+      }
       if (!is_filler) follows_end = instruction.flow != Flow::kNext && instruction.flow != Flow::kBranch;
       // Data among ARM code may look like the first half of an instruction.
       at += code_.cpu.machine == EM_ARM && address != at ? code_.set.alignment : instruction.size;
@@ -63,6 +69,8 @@ class Sweep {
     constexpr uint64_t kLongestInnerJump = 512;  // for one that is taken with no frame open
     add_start(start);
     take(code_.without_mode(start), 1);
+    uint64_t end = 0;
+    bool has_switch = false;
     for (PathWalk walk = callees_.walk_from(start, budget_); !walk.is_done(); walk.advance()) {
       const Instruction& instruction = walk.instruction();
       const PathWalk::Path& path = walk.path();
@@ -73,7 +81,10 @@ class Sweep {
           instruction.flow == Flow::kJump && is_far && is_balanced_return(code_.cpu, path.state, instruction);
       if (is_tail_call) walk.end_path();
       if (instruction.flow == Flow::kCall) add_start(instruction.target);
+      has_switch |= instruction.flow == Flow::kIndirectJump;
+      end = std::max(end, code_.without_mode(path.address) + instruction.size);
     }
+    known_end_ = has_switch ? std::nullopt : std::optional(end);
   }
 
   static constexpr size_t kStepsForAByte = 16;
@@ -84,6 +95,7 @@ class Sweep {
   AddressRange range_;
   std::vector<uint64_t>& starts_;
   std::vector<bool> is_taken_;
+  std::optional<uint64_t> known_end_;  // of the last function; with a switch, its cases may lie anywhere
   Budget budget_{(size() + kBytesOfCallees) * kStepsForAByte};
 };
 

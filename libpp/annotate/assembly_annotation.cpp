@@ -23,6 +23,8 @@ struct ListedFunction {
   const Section* section = nullptr;
   uint64_t start = 0;
   uint64_t end = 0;
+  bool is_stripped = false;
+  bool has_symbol = false;
   bool is_unmarked_thumb = false;
   std::string title{};
   std::map<uint64_t, const Amounts*> samples{};  // by address
@@ -41,7 +43,7 @@ uint64_t origin_of(const ListedFunction& function) {
 
 // Without symbols, objdump takes all of ARM's code for the 32-bit instructions.
 bool needs_to_be_told_thumb(const ListedFunction& function) {
-  if (function.file->section(".symtab") != nullptr) return false;
+  if (!function.is_stripped) return false;
   std::optional<Code> code = Code::of(*function.file);
   return code && code->with_mode(function.start) != function.start;
 }
@@ -70,6 +72,8 @@ std::optional<ListedFunction> describe(Report& report, const SymbolRow& row) {
   for (const Section& section : listed.file->sections()) {
     if (section.is_code() && listed.start - section.sh_addr < section.sh_size) listed.section = &section;
   }
+  listed.is_stripped = listed.file->section(".symtab") == nullptr;
+  listed.has_symbol = files.binary && function.symbol.find("+0x") == std::string::npos;
   listed.is_unmarked_thumb = needs_to_be_told_thumb(listed);
   listed.title =
       sformat("{:0{}x} <{}>:{}\n", listed.start - origin_of(listed), listed.file->is_64_bit() ? 16 : 8,
@@ -135,6 +139,22 @@ class Listing {
     return number ? std::optional(*number + origin_) : number;
   }
 
+  // An operand can end in "ADDRESS <NAME+0xOFFSET>", with the nearest name before it. In a stripped file that
+  // is mostly another function's.
+  [[nodiscard]] std::string with_true_target(std::string_view line) const {
+    const size_t name = line.find(" <");
+    if (!current_->is_stripped || name == std::string_view::npos || !line.ends_with('>'))
+      return std::string(line);
+    const std::string_view start = line.substr(0, name);
+    const auto target = parse_number<uint64_t>(start.substr(start.find_last_of(" \t,") + 1), 16);
+    const bool is_exact =
+        line.find("+0x", name) == std::string_view::npos && line.find("-0x", name) == std::string_view::npos;
+    if (!target || is_exact) return std::string(line);
+    const bool is_inside = *target >= current_->start && *target < current_->end;
+    if (is_inside && current_->has_symbol) return std::string(line);
+    return sformat("{} <{}+{:#x}>", start, base_name(current_->path), *target);
+  }
+
   void take_line(std::string_view line) {
     const auto place = instruction_address(line);
     if (!place) {
@@ -158,7 +178,7 @@ class Listing {
     }
     if (current_ != nullptr && *place < current_->end) {
       current_->text += remarks_;
-      held_ = {*place, std::string(line)};
+      held_ = {*place, with_true_target(line)};
     }
     remarks_.clear();
   }

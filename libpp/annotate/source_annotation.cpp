@@ -113,6 +113,19 @@ void warn_if_edited(Report& report, const SourceFile& file, const std::string& f
   }
 }
 
+Error explain_lack_of_lines(Report& report) {
+  for (const Row& row : report.profile.rows) {
+    const uint32_t image = report.profile.frame_of(row.node).image;
+    const db::Image& description = report.profile.images[image];
+    if (description.kind != db::ImageKind::kFile || report.binaries.search(image).files.binary) continue;
+    return {"cannot annotate source",
+            sformat("the build of {} that was recorded is not there", description.path),
+            "give it with --root or --image-path, or use --assembly"};
+  }
+  return {"cannot annotate source", "no sampled code has line information",
+          "build with -g, or use --assembly"};
+}
+
 }  // namespace
 
 void warn_of_edited_sources(Report& report, const Notify& notify) {
@@ -132,9 +145,7 @@ SourceText read_source(const Report& report, const SourceOptions& options, const
 void annotate_source(Report& report, const SourceOptions& options, const std::string& preamble, Output& out,
                      const Notify& notify) {
   std::vector<SourceFile> files = count_lines(report, notify);
-  if (files.empty())
-    throw Error("cannot annotate source", "no sampled code has line information",
-                "build with -g, or use --assembly");
+  if (files.empty()) throw explain_lack_of_lines(report);
   std::erase_if(files, [&](const SourceFile& file) {
     return !is_wanted(options, file.path) || !report.reaches_threshold(file.total, report.totals);
   });

@@ -14,6 +14,7 @@ import threading
 import time
 import urllib.parse
 import urllib.request
+import warnings
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -63,6 +64,10 @@ def cluster(scratch, request):
 
 @pytest.fixture
 def url(cluster):
+    for shard in cluster.shards:
+        if shard.process.poll() is not None:  # so that one failure is not taken for many
+            warnings.warn(f"a server had stopped: {(shard.home / 'output').read_text()[-2000:]}")
+            shard.start()
     urls = cluster.urls(f"fleet{next(DATABASES)}")
     run("oppush", "--init", "--cluster=pair", *urls)
     return urls[0]

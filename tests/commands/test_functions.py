@@ -50,7 +50,10 @@ def test_each_function_of_a_stripped_program_has_a_row_a_frame_and_its_assembly(
     run("strip", "-o", "program", twin)
     record("-g", "./program", 300)
     names = {name: f"program+{address_of(twin, name):#x}" for name in [*SHARES, "main"]}
-    with_file = instructions(annotate("-a", "-i", names["sixty"]).stdout)
+    listing = annotate("-a", "-i", names["sixty"]).stdout
+    targets = re.findall(r"\b([0-9a-f]+) <(.*\+0x[0-9a-f]+)>$", listing, re.MULTILINE)
+    assert targets and all(name == f"program+0x{address}" for address, name in targets)
+    with_file = instructions(listing)
     os.remove("program")
 
     counts = symbols("lib-image:program")
@@ -150,6 +153,7 @@ def test_the_hot_code_of_the_previous_profile_is_listed_after_a_rebuild(programs
     after = annotate("-a", "-i", "sixty", "session:previous").stdout
     assert instructions(after) == instructions(before) != instructions(annotate("-a", "-i", "sixty").stdout)
     assert f"{Path('program').resolve()}: " in after
+    assert "that was recorded is not there" in annotate("-s", "-i", "sixty", "session:previous", status=1).stderr
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
