@@ -80,6 +80,11 @@ class Comparer {
       address += instruction.size;
       if (instruction.is_call()) places.emplace_back(address - 1, CodePosition::kInCall);
     }
+    if (std::ranges::any_of(
+            places, [&](const auto& place) { return is_impossible(table, place.first, place.second); })) {
+      ++result.faulty_functions;
+      return;
+    }
     // Samples come in any order, and a rule may build on earlier ones.
     std::ranges::shuffle(places, std::minstd_rand(static_cast<uint32_t>(function.start)));
     for (const auto& [address, position] : places) compare(table, address, position);
@@ -88,6 +93,20 @@ class Comparer {
   Comparison result;
 
  private:
+  // Tables that were written by hand can lose count. Then they have the return address below the stack
+  // pointer, or elsewhere than where x86's `ret` takes it.
+  bool is_impossible(CfiTable& table, uint64_t address, CodePosition position) {
+    const Cpu& cpu = code_.cpu;
+    const std::optional<CfiRow> row = table.row_at(cpu, address);
+    if (!row || row->rule.kind != UnwindRule::Kind::kCall || row->rule.cfa.base != cpu.sp) return false;
+    const Location& return_address = row->rule.return_address;
+    if (return_address.base != Location::kCfa) return false;
+    const int64_t height = int64_t{row->rule.cfa.offset} + return_address.offset;
+    const bool pops_it = cpu.link == kNoSlot && position == CodePosition::kInterrupted &&
+                         code_.at(address).flow == Flow::kReturn;
+    return pops_it ? height != 0 : height < 0;
+  }
+
   void compare(CfiTable& table, uint64_t address, CodePosition position) {
     const std::optional<CfiRow> row = table.row_at(code_.cpu, address);
     if (!row || row->rule.kind != UnwindRule::Kind::kCall) return;

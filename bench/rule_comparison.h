@@ -27,6 +27,7 @@ struct Tally {
 struct Comparison {
   Tally instructions;
   Tally calls;
+  uint64_t faulty_functions = 0;  // left out, since their tables cannot be right
 };
 
 struct Finding {

@@ -57,8 +57,9 @@ int run(int argc, char** argv) {
               "see --help");
     const Comparison result = compare_rules(*binary, *tables, one_in, lists ? print_miss : nullptr);
     refuse_if(result.instructions.total() == 0, "a file has no unwind tables", "give its debug file too");
-    std::puts(sformat("{}\n  instructions {}\n  calls        {}", binary->path(),
-                      describe(result.instructions), describe(result.calls))
+    std::puts(sformat("{} (functions left out for faulty tables: {})\n  instructions {}\n  calls        {}",
+                      binary->path(), result.faulty_functions, describe(result.instructions),
+                      describe(result.calls))
                   .c_str());
   }
   return 0;

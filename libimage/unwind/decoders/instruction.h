@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "libimage/elf/cpu.h"
@@ -58,6 +59,9 @@ class Instruction {
 
   [[nodiscard]] std::span<const Effect> effects() const { return std::span(effects_).first(count_); }
   [[nodiscard]] bool is_call() const { return flow == Flow::kCall || flow == Flow::kIndirectCall; }
+  [[nodiscard]] std::optional<uint64_t> callee() const {
+    return flow == Flow::kCall ? std::optional(target) : std::nullopt;
+  }
 
   void go(Flow how, uint64_t where) {
     flow = how;

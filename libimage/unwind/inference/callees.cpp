@@ -62,26 +62,55 @@ bool is_balanced_return(const Cpu& cpu, FrameState state, const Instruction& ins
   return state.height_of(cpu.sp) == 0 && state[cpu.pc] == Value{cpu.link};
 }
 
-CallOutcome Callees::outcome_of(uint64_t target, Budget& budget) {
-  if (const auto known = outcomes_.find(target); known != outcomes_.end()) return known->second;
+CallOutcome Callees::outcome_alone(uint64_t target, Budget& budget) {
+  if (const auto known = outcomes_alone_.find(target); known != outcomes_alone_.end()) return known->second;
   // The answer must not depend on who asks first, so it has a budget of its own.
   Budget own(kLongestCallee);
-  const CallOutcome outcome = find_outcome(target, own);
+  const CallOutcome outcome = find_outcome(target, Depth::kAlone, own);
   budget.spend(kLongestCallee - own.left());
+  return outcomes_alone_[target] = outcome;
+}
+
+CallOutcome Callees::outcome_of(uint64_t target, Budget& budget) {
+  constexpr size_t kWithItsCallees = 4 * kLongestCallee;
+  const CallOutcome alone = outcome_alone(target, budget);
+  if (alone.returns != Returns::kPerhaps) return alone;
+  if (const auto known = outcomes_.find(target); known != outcomes_.end()) return known->second;
+  Budget own(kWithItsCallees);
+  const CallOutcome outcome = find_outcome(target, Depth::kWithCallees, own);
+  budget.spend(kWithItsCallees - own.left());
   return outcomes_[target] = outcome;
 }
 
-// The function's own calls need no look: past the end of a function, no return is balanced.
-CallOutcome Callees::find_outcome(uint64_t target, Budget& budget) {
+CallOutcome Callees::call_alone(std::optional<uint64_t> target, uint64_t return_address, Budget& budget) {
+  if (is_i386_helper_call(code_, target, return_address)) return {Returns::kYes};
+  return target ? outcome_alone(*target, budget) : CallOutcome();
+}
+
+CallOutcome Callees::outcome_of_call(std::optional<uint64_t> target, uint64_t return_address, Depth depth,
+                                     Budget& budget) {
+  const CallOutcome outcome = target && depth == Depth::kWithCallees
+                                  ? outcome_of(*target, budget)
+                                  : call_alone(target, return_address, budget);
+  if (outcome.returns != Returns::kPerhaps || code_.cpu.machine != EM_386) return outcome;
+  return alignment_.expected_at(return_address, budget);
+}
+
+// Mostly the function's own calls need no look: past the end of a function, no return is balanced.
+CallOutcome Callees::find_outcome(uint64_t target, Depth depth, Budget& budget) {
+  const auto nested = [&](std::optional<uint64_t> callee, uint64_t return_address) {
+    return outcome_of_call(callee, return_address, Depth::kAlone, budget);
+  };
+  const bool may_miss_pops = depth == Depth::kAlone && code_.cpu.machine == EM_386;
   bool may_return = false;
-  PathWalk walk(code_, budget, target);
+  PathWalk walk(code_, budget, target, depth == Depth::kAlone ? PathWalk::OutcomeOf() : nested);
   for (; !walk.is_done(); walk.advance()) {
     const Instruction& instruction = walk.instruction();
     const PathWalk::Path& path = walk.path();
     if (instruction.flow == Flow::kReturn) {
       if (is_balanced_return(code_.cpu, path.state, instruction))
         return {Returns::kYes, arguments_popped(code_.cpu, path.state, instruction)};
-      may_return |= path.calls == 0;
+      may_return |= path.calls == 0 || may_miss_pops;
     } else if (instruction.flow == Flow::kTailCall) {
       if (path.calls == 0 && is_stub_that_never_returns(code_.file, code_.without_mode(path.address)))
         continue;
@@ -95,7 +124,9 @@ CallOutcome Callees::find_outcome(uint64_t target, Budget& budget) {
 }
 
 PathWalk Callees::walk_from(uint64_t start, Budget& budget) {
-  return {code_, budget, start, [this, &budget](uint64_t target) { return outcome_of(target, budget); }};
+  return {code_, budget, start, [this, &budget](std::optional<uint64_t> target, uint64_t return_address) {
+            return outcome_of_call(target, return_address, Depth::kWithCallees, budget);
+          }};
 }
 
 bool Callees::can_lead_to(uint64_t target, std::optional<uint64_t> address) {
@@ -134,7 +165,8 @@ Callees::Reach Callees::find_reach(uint64_t target) {
 }
 
 size_t Callees::memory() const {
-  return outcomes_.bucket_count() * 24 + reaches_.bucket_count() * 48 + ranges_ * sizeof(Range);
+  return (outcomes_alone_.bucket_count() + outcomes_.bucket_count()) * 24 + alignment_.memory() +
+         reaches_.bucket_count() * 48 + ranges_ * sizeof(Range);
 }
 
 }  // namespace opaline

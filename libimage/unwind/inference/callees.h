@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
+#include "libimage/unwind/inference/call_alignment.h"
 #include "libimage/unwind/inference/path_walk.h"
 
 namespace opaline {
@@ -11,6 +13,8 @@ class Callees {
  public:
   // `code` must outlive this object.
   explicit Callees(Code& code) : code_(code) {}
+  Callees(const Callees&) = delete;
+  Callees& operator=(const Callees&) = delete;
 
   CallOutcome outcome_of(uint64_t target, Budget& budget);
   // A walk that does not go on after calls that never return.
@@ -32,10 +36,19 @@ class Callees {
     std::vector<Range> ranges{};
   };
 
-  CallOutcome find_outcome(uint64_t target, Budget& budget);
+  // How much is asked about the calls that a function makes itself.
+  enum class Depth : uint8_t { kAlone, kWithCallees };
+
+  CallOutcome outcome_alone(uint64_t target, Budget& budget);
+  CallOutcome call_alone(std::optional<uint64_t> target, uint64_t return_address, Budget& budget);
+  CallOutcome outcome_of_call(std::optional<uint64_t> target, uint64_t return_address, Depth depth,
+                              Budget& budget);
+  CallOutcome find_outcome(uint64_t target, Depth depth, Budget& budget);
   Reach find_reach(uint64_t target);
 
   Code& code_;
+  CallAlignment alignment_{code_, std::bind_front(&Callees::call_alone, this)};
+  HashMap<uint64_t, CallOutcome> outcomes_alone_;
   HashMap<uint64_t, CallOutcome> outcomes_;
   HashMap<uint64_t, Reach> reaches_;
   size_t ranges_ = 0;

@@ -8,7 +8,7 @@ namespace {
 class Surveyor {
  public:
   Surveyor(Code& code, Callees& callees, uint64_t start, Budget& budget)
-      : cpu_(code.cpu), start_(start), walk_(callees.walk_from(start, budget)) {}
+      : code_(code), cpu_(code.cpu), start_(start), walk_(callees.walk_from(start, budget)) {}
 
   FunctionSurvey run(uint64_t wanted) {
     constexpr uint64_t kLongestFunction = 64 << 10;
@@ -53,13 +53,14 @@ class Surveyor {
   }
 
   bool fits_call() {
-    constexpr int32_t kX86Alignment = 16;
+    const Instruction& call = walk_.instruction();
+    if (is_i386_helper_call(code_, call.callee(), walk_.path().address + call.size)) return true;
     FrameState state = walk_.path().state;
-    state.run(walk_.instruction());
+    state.run(call);
     if (cpu_.link != kNoSlot && !state.height_of_saved(cpu_.link)) return false;
     if (cpu_.link == kNoSlot) {
       const std::optional<int32_t> height = state.height_of(cpu_.sp);
-      const bool is_aligned = !height || *height % kX86Alignment == cpu_.word_size - kX86Alignment;
+      const bool is_aligned = !height || *height % kX86CallAlignment == cpu_.word_size - kX86CallAlignment;
       survey_.has_usual_calls &= is_aligned || state.height_of(cpu_.fp) == -cpu_.word_size;
     }
     survey_.makes_calls = true;
@@ -78,6 +79,7 @@ class Surveyor {
            !walk_.path().is_last_call_sure && walk_.instruction().effects().size() <= 2;
   }
 
+  Code& code_;
   const Cpu& cpu_;
   uint64_t start_;
   PathWalk walk_;

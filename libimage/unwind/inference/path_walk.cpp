@@ -54,10 +54,7 @@ void PathWalk::leave_instruction() {
       return branch_to(instruction_.target);
     case Flow::kCall:
     case Flow::kIndirectCall:
-      if (has_room()) {
-        waiting_.push_back({std::move(*path_), true});
-        if (instruction_.flow == Flow::kCall) waiting_.back().callee = instruction_.target;
-      }
+      if (has_room()) waiting_.push_back({std::move(*path_), true, instruction_.callee()});
       return path_.reset();
     default:
       return path_.reset();
@@ -96,7 +93,7 @@ void PathWalk::resume_waiting_path() {
 bool PathWalk::return_from_call(Waiting& call) {
   constexpr uint64_t kFunctionAlignment = 16;
   Path& path = call.path;
-  const CallOutcome outcome = call.callee && outcome_of_ ? outcome_of_(*call.callee) : CallOutcome();
+  const CallOutcome outcome = outcome_of_ ? outcome_of_(call.callee, path.address) : CallOutcome();
   const bool is_sure = outcome.returns == CallOutcome::Returns::kYes;
   if (outcome.returns == CallOutcome::Returns::kNever) return false;
   if (outcome_of_ && !is_sure && code_.is_literal(path.address)) return false;

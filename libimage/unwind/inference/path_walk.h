@@ -31,7 +31,8 @@ struct CallOutcome {
 // steps over calls. One that never returns may be followed by anything, so paths with fewer calls come first.
 class PathWalk {
  public:
-  using OutcomeOf = std::function<CallOutcome(uint64_t target)>;
+  // An indirect call has no target.
+  using OutcomeOf = std::function<CallOutcome(std::optional<uint64_t> target, uint64_t return_address)>;
 
   struct Path {
     uint64_t address = 0;

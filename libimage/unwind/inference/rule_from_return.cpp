@@ -67,9 +67,8 @@ std::optional<UnwindRule> rule_at_exit(const Code& code, FrameState state, const
 // On i386 a function that returns a structure pops an argument. If that went unseen, the call seems
 // misaligned.
 bool has_missed_a_pop(const Cpu& cpu, const PathWalk::Path& path, const UnwindRule& rule) {
-  constexpr int64_t kAlignment = 16;
   return cpu.machine == EM_386 && rule.cfa.base == cpu.sp && path.height_at_unsure_call &&
-         (int64_t{rule.cfa.offset} - *path.height_at_unsure_call) % kAlignment != 0;
+         (int64_t{rule.cfa.offset} - *path.height_at_unsure_call) % kX86CallAlignment != 0;
 }
 
 bool is_in_frame(const Location& location) { return location.base == Location::kCfa && location.load; }

@@ -44,12 +44,36 @@ std::optional<UnwindRule> rule_in(const Code& code, const FrameState& state, boo
   return rule;
 }
 
+// On x86 the pushing of arguments looks like the opening of a frame, and a switch then like a tail call.
+bool may_be_arguments(const FunctionSurvey& survey) { return !survey.has_usual_calls && !survey.returns; }
+
+// Whether the code at `address` saves the link register, or returns to it, before any call.
+bool needs_link(Code& code, uint64_t address) {
+  constexpr size_t kLongestPrologue = 64;
+  const uint8_t link = code.cpu.link;
+  Budget budget(kLongestPrologue);
+  for (PathWalk walk(code, budget, address); !walk.is_done(); walk.advance()) {
+    FrameState state = walk.path().state;
+    state.run(walk.instruction());
+    if (state.height_of_saved(link) || state[code.cpu.pc] == Value{link}) return true;
+    if (walk.instruction().is_call()) walk.end_path();
+  }
+  return false;
+}
+
+// Whether the way to `address` was through a call that does not return, and out of that function.
+bool has_run_into(Code& code, const FunctionSurvey& survey, uint64_t address) {
+  return survey.at_wanted && code.cpu.link != kNoSlot &&
+         (*survey.at_wanted)[code.cpu.link].root == Value::kUsedLink && needs_link(code, address);
+}
+
 }  // namespace
 
 std::optional<UnwindRule> RuleFromStart::rule_at(uint64_t address, Budget& budget) {
   const FunctionSurvey own = survey_function(code_, callees_, address, address, budget);
   const auto [reaching, switching] = find_enclosing(address, own.first_address, budget);
   if (budget.is_spent()) return std::nullopt;
+  if (reaching && may_be_arguments(*reaching)) return std::nullopt;
   if (reaching) return rule_in(code_, *reaching->at_wanted, reaching->has_varying_stack);
 
   // No frame leads here. Either none is open yet, or this is a case of a switch.
@@ -58,7 +82,8 @@ std::optional<UnwindRule> RuleFromStart::rule_at(uint64_t address, Budget& budge
   const bool is_case = switching && (!fits_entry || (!own.makes_calls && address < switching->last_address));
   if (is_case) return rule_in(code_, *switching->at_switch, switching->has_varying_stack);
   // It may still be a case. Then the link register holds an old return address, which can pass the check.
-  const bool is_risky = switching && !own.makes_calls && code_.cpu.link != kNoSlot;
+  // On i386 so may the top of the stack, where arguments come and go.
+  const bool is_risky = switching && !own.makes_calls && code_.cpu.machine != EM_X86_64;
   return fits_entry && !is_risky ? rule_in(code_, FrameState(code_), false) : std::nullopt;
 }
 
@@ -75,7 +100,7 @@ RuleFromStart::Enclosing RuleFromStart::find_enclosing(uint64_t address, uint64_
   for (auto start = opening_before(address, limit); start && !budget.is_spent();
        start = opening_before(*start, limit)) {
     const FunctionSurvey survey = survey_function(code_, callees_, *start, address, budget);
-    if (!survey.is_sound) continue;
+    if (!survey.is_sound || has_run_into(code_, survey, address)) continue;
     if (survey.at_wanted) {
       if (is_better(survey, found.reaching)) found.reaching = survey;
     } else if (survey.at_switch && address < survey.last_address && survey.is_whole()) {
@@ -84,6 +109,7 @@ RuleFromStart::Enclosing RuleFromStart::find_enclosing(uint64_t address, uint64_
                (!found.switching || survey.last_address >= found.switching->last_address)) {
       found.switching = survey;
     }
+    if (survey.at_wanted && may_be_arguments(survey)) continue;
     // A function may open a frame in several places.
     if (survey.is_whole() && (survey.at_wanted || *start <= first_address)) break;
   }

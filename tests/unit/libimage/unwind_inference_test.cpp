@@ -168,6 +168,43 @@ TEST(Inference, AnI386CalleeMayPopItsArgument) {
       .expect_rules();
 }
 
+TEST(Inference, AlignmentShowsThatAnUnknownI386CalleePopsItsArgument) {
+  Listing(EM_386, {{"53", "sp+4 [-4]"},         // push %ebx
+                   {"83 ec 14", "sp+8 [-4]"},   // sub $20, %esp
+                   {"50", "sp+28 [-4]"},        // push %eax
+                   {"ff d2", "sp+32 [-4]"},     // call *%edx
+                   {"83 c4 14", "sp+28 [-4]"},  // add $20, %esp
+                   {"5b", "sp+8 [-4]"},         // pop %ebx
+                   {"c3", "sp+4 [-4]"}})        // ret
+      .expect_rules();
+}
+
+TEST(Inference, AnI386SystemCallPopsNothingHoweverItIsAligned) {
+  Listing(EM_386, {{"53 56", "sp+4 [-4]"},                  // push %ebx; push %esi
+                   {"65 ff 15 10 00 00 00", "sp+12 [-4]"},  // call *%gs:0x10
+                   {"5e 5b c3", "sp+12 [-4]"}})             // pop %esi; pop %ebx; ret
+      .expect_rules();
+}
+
+TEST(Inference, ArgumentsInAnI386LandingPadAreNoFrame) {
+  Listing(EM_386, {{"83 ec 0c", "unknown"},  // sub $12, %esp
+                   {"50", "unknown"},        // push %eax
+                   {"ff d2", "unknown"},     // call *%edx
+                   {"0f 0b"}})               // ud2
+      .expect_rules();
+}
+
+TEST(Inference, AMipsPrologueIsNotTheRestOfTheFunctionBeforeIt) {
+  Listing(EM_MIPS, {{"27bdffe0", "sp+0 link"},            // addiu sp, sp, -32
+                    {"afbf001c", "sp+32 link"},           // sw ra, 28(sp)
+                    {"0320f809 00000000", "sp+32 [-4]"},  // jalr t9, which does not return
+                    {"27bdffd0", "sp+0 link"},            // addiu sp, sp, -48
+                    {"afbf002c", "sp+48 link"},           // sw ra, 44(sp)
+                    {"0320f809 00000000", "sp+48 [-4]"},  // jalr t9
+                    {"0000000d"}})                        // break
+      .expect_rules();
+}
+
 TEST(Inference, Aarch64UsesItsFramePointerAfterAlloca) {
   Listing(EM_AARCH64, {{"a9be7bfd", "sp+0 link"},      // stp x29, x30, [sp, #-32]!
                        {"910003fd", "sp+32 [-24]"},    // mov x29, sp
@@ -269,7 +306,8 @@ TEST(Inference, AgreesWithTheTablesOfRealLibraries) {
   int compared = 0;
   // Other CPUs, where cross compilers are installed.
   std::vector<std::filesystem::path> paths = {"/lib/x86_64-linux-gnu/libc.so.6",
-                                              "/lib/aarch64-linux-gnu/libc.so.6"};
+                                              "/lib/aarch64-linux-gnu/libc.so.6", "/usr/lib32/libc.so.6",
+                                              "/usr/lib32/libm.so.6"};
   for (const auto& folder : std::filesystem::directory_iterator("/usr"))
     paths.push_back(folder.path() / "lib/libc.so.6");
   // ARM's C library has its tables in a debug file.
@@ -279,8 +317,8 @@ TEST(Inference, AgreesWithTheTablesOfRealLibraries) {
     if (!file || !Code::of(*file)) continue;
     const Tally tally = compare_rules(*file, *file, 20).instructions;
     if (tally.total() < 1000) continue;
-    EXPECT_GT(tally.percent(Verdict::kRight) + tally.percent(Verdict::kOtherBase), 95) << path;
-    EXPECT_LT(tally.percent(Verdict::kWrong), 0.5) << path;
+    EXPECT_GT(tally.percent(Verdict::kRight) + tally.percent(Verdict::kOtherBase), 97) << path;
+    EXPECT_LT(tally.percent(Verdict::kWrong), 0.1) << path;
     ++compared;
   }
   if (compared == 0) GTEST_SKIP() << "found no library with tables for a CPU that has a decoder";
