@@ -37,7 +37,8 @@ class Machine {
       for (uint64_t up = random_() % 5; up > 0 && node != db::kNone; --up) node = nodes_[node].parent;
       for (uint64_t down = 1 + random_() % 6; down > 0; --down)
         node = nodes_.intern({node, static_cast<uint32_t>(skewed(plan.functions) * 4 + random_() % 4)});
-      if (known.insert(node).second) leaves_.push_back(node);
+      if (!known.contains(node)) leaves_.push_back(node);
+      known.insert(node);
     }
   }
 

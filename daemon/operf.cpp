@@ -158,7 +158,8 @@ class Recording {
       }
       if (has_target_ended_ || monotonic_now() < until) continue;
       if (interrupt) return 128 + *interrupt;
-      if (!std::exchange(has_explained, true)) notify("waiting for the command to end");
+      if (!has_explained) notify("waiting for the command to end");
+      has_explained = true;
       until = INT64_MAX;
     }
     return command_->status().value_or(kRecordingFailed);

@@ -96,10 +96,10 @@ void SampleCounter::close(FinalAccount account) {
   pay(ledger_.close(account));
 }
 
-void SampleCounter::pay(std::vector<UnsampledLedger::Charge> charges) {
-  for (auto& [thread, cause, amount] : charges) {
+void SampleCounter::pay(const std::vector<UnsampledLedger::Charge>& charges) {
+  for (const auto& [thread, cause, amount] : charges) {
     const StackFrame frame{unsampled_.get(), static_cast<uint64_t>(cause)};
-    slice().count(slice().add_thread(std::move(thread)), db::kNone, {&frame, 1}, amount);
+    slice().count(slice().add_thread(thread), db::kNone, {&frame, 1}, amount);
   }
 }
 

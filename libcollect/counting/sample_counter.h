@@ -37,7 +37,7 @@ class SampleCounter : public EventCounter {
   db::Amount admit(const Record& record, const SampleRecord& sample, const TaskLabel& label);
   auto stack_counter(const Record& record, const TaskLabel& label, db::Amount amount);
   void on_tally(const Record& record, const TallyRecord& tally);
-  void pay(std::vector<UnsampledLedger::Charge> charges);
+  void pay(const std::vector<UnsampledLedger::Charge>& charges);
   void scale_up(db::Slice& slice);
 
   Settings settings_;

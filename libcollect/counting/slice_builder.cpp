@@ -16,7 +16,8 @@ uint32_t SliceBuilder::add_thread(db::Thread thread) {
 }
 
 uint32_t SliceBuilder::overflow_thread() {
-  const auto [entry, is_new] = thread_ids_.try_emplace(UINT64_MAX);
+  constexpr uint64_t kOverflowVersion = UINT64_MAX;  // which no real thread reaches
+  const auto [entry, is_new] = thread_ids_.try_emplace(kOverflowVersion);
   if (is_new) entry.value() = add_thread({0, 0, overflow_->description.path, overflow_->description.path});
   return entry->second;
 }
@@ -46,7 +47,8 @@ uint32_t SliceBuilder::node_id(uint32_t thread, std::span<const StackFrame> stac
   const CodeImage* last_image = nullptr;
   uint32_t image = 0;
   for (size_t i = stack.size() - shared; i-- > 0;) {
-    if (std::exchange(last_image, stack[i].image) != stack[i].image) image = image_id(*stack[i].image);
+    if (stack[i].image != last_image) image = image_id(*stack[i].image);
+    last_image = stack[i].image;
     steps.push_back({stack[i], frames_.intern({image, stack[i].offset})});
   }
   for (size_t i = shared; i < steps.size(); ++i)

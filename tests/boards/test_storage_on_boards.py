@@ -27,7 +27,7 @@ def assert_host_agrees(session, *names):
 
 @pytest.mark.parametrize("version", ["3", "4.2"], ids=["nfs3", "nfs4"])
 @pytest.mark.parametrize("arch", ["s390x", "armhf"])
-def test_f04_f07_three_ways_give_one_report(programs, arch, version):
+def test_three_ways_give_one_report(programs, arch, version):
     board = Board(arch, programs)
     board.install("shares", "-Wl,--build-id=none", stripped=True)
     board.run(
@@ -53,7 +53,7 @@ def test_f04_f07_three_ways_give_one_report(programs, arch, version):
 
 
 @pytest.mark.parametrize("arch, file_system", [("amd64", "jffs2"), ("armhf", "ubifs"), ("s390x", "vfat")])
-def test_f03_flash_and_fat(programs, arch, file_system):
+def test_flash_and_fat(programs, arch, file_system):
     board = Board(arch, programs)
     board.install("shares", stripped=True)
     board.run(
@@ -72,7 +72,7 @@ def test_f03_flash_and_fat(programs, arch, file_system):
     [("3", "does not answer"), ("3,soft,timeo=10,retrans=1", "saving has resumed")],
     ids=["hard", "soft"],
 )
-def test_f05_a_server_outage_of_20_seconds(programs, mount, message):
+def test_a_server_outage_of_20_seconds(programs, mount, message):
     board = Board("s390x", programs)
     board.install("shares")
     board.run(
@@ -86,7 +86,7 @@ def test_f05_a_server_outage_of_20_seconds(programs, mount, message):
     assert document()["complete"] and symbols().total() == about(8000, 0.05)
 
 
-def test_f01_a_full_export(programs):
+def test_a_full_export(programs):
     board = Board("s390x", programs)
     board.install("shares")
     board.run(

@@ -105,7 +105,7 @@ def test_mips_programs_have_whole_stacks(programs):
     assert share_of_whole("awk") >= 95
 
 
-def test_f10_f29_arm_and_thumb_with_exception_tables_only(programs):
+def test_arm_and_thumb_with_exception_tables_only(programs):
     board = Board("armhf", programs)
     board.install("stacks", "-g0", "-funwind-tables", '-DOTHER_ISA=__attribute__((target("arm")))', stripped=True)
     record_each(board)

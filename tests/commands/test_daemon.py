@@ -74,7 +74,7 @@ def launch(request):
     return lambda *argv, **options: run(*first, "--session-dir=s", *argv, **options)
 
 
-def test_f37_start_flush_reset_stop(programs):
+def test_start_flush_reset_stop(programs):
     a, b, c = (programs.build("shares", f"-DFIRST={name}") for name in ("in_a", "in_b", "in_c"))
     assert "no daemon is running" in control("--dump", status=1).stderr
     assert control("--start", FAST).stdout == "Daemon started.\nProfiler running.\n"
@@ -93,7 +93,7 @@ def test_f37_start_flush_reset_stop(programs):
         assert control(action).stderr == "Daemon not running\n"
 
 
-def test_f37_one_of_several_starts_wins():
+def test_one_of_several_starts_wins():
     starts = [start("opcontrol", "--start", "--session-dir=s") for _ in range(4)]
     outputs = [process.communicate(timeout=60)[0] for process in starts]
     assert sorted(outputs) == ["Daemon started.\nProfiler running.\n"] + ["Profiler running.\n"] * 3
@@ -430,7 +430,7 @@ def test_actions_race_with_readers_and_kills(programs):
     assert counts.total() == about(12 * 60, 0.06)
 
 
-def test_f05_status_answers_in_a_stall_and_a_reset_frees_a_full_disk(programs, faults):
+def test_status_answers_in_a_stall_and_a_reset_frees_a_full_disk(programs, faults):
     control("--start", FAST, "--flush-interval=100ms", session="mnt/s")
     faults.set(("fsync", -1, 0))
     run(programs.shares, 300)
@@ -450,7 +450,7 @@ def test_f05_status_answers_in_a_stall_and_a_reset_frees_a_full_disk(programs, f
     assert "sixty" not in symbols(session="disk/s") and "old_thread" in symbols(session="disk/s")
 
 
-def test_f06_the_size_limit_holds_under_ever_new_stacks():
+def test_the_size_limit_holds_under_ever_new_stacks():
     control("--start", "--event=cpu-clock:100000", "-c", "--max-size=256K", "--flush-interval=50ms", "--max-memory=16M")
     compiler = start(
         "sh", "-c", f"while g++ -O2 -c {TOP}/bench/workloads/regex.cpp -o /dev/null; do :; done", start_new_session=True

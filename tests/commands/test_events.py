@@ -122,7 +122,7 @@ def test_the_layouts_status_and_ratios(programs):
     assert "more than one target" in run("ocount", "-s", "-p", "1", status=125).stderr
 
 
-def test_f34_without_counters_nothing_is_zero_or_substituted():
+def test_without_counters_nothing_is_zero_or_substituted():
     if has_cycles():
         pytest.skip("this machine has counters")
     result = run("ocount", "true")
@@ -253,7 +253,7 @@ def test_diagnose_names_what_is_missing_and_changes_nothing(programs):
 
 @needs_root
 @two_cpus
-def test_f36_hybrid_cpus(programs):
+def test_hybrid_cpus(programs):
     """Two kinds of core whose event `ticks` is really the kernel's clock."""
     for cpu, name in enumerate(["cpu_core", "cpu_atom"]):
         files = {

@@ -36,7 +36,7 @@ def record_with_map(programs, write):
 
 @needs_x86_64
 @pytest.mark.parametrize("form", ["{:x} {:x} {}\n", "0x{:016X}  0X{:X}\t{} \r\n\r\n"], ids=["clean", "as typed"])
-def test_f20_perf_map(programs, form):
+def test_perf_map(programs, form):
     counts = record_with_map(
         programs,
         lambda path, at: path.write_text(
@@ -82,7 +82,7 @@ def test_an_untrustworthy_map_costs_only_its_names(programs, write):
 
 
 @needs_x86_64
-def test_f20_jitdump_tells_apart_two_functions_at_one_address(programs):
+def test_jitdump_tells_apart_two_functions_at_one_address(programs):
     record(programs.jit, "dump")
     next(Path().glob("jit-*.dump")).unlink()
     assert symbols("lib-image:anon*") == {"first_function": about(300 * PER_MS), "second_function": about(300 * PER_MS)}

@@ -37,7 +37,7 @@ pytestmark = can_record
 
 
 @needs_root
-def test_f21_short_processes_resolve_and_leave_no_memory_behind(programs):
+def test_short_processes_resolve_and_leave_no_memory_behind(programs):
     def record_many(count, milliseconds):
         script = f"seq {count} | xargs -P {os.cpu_count()} -I@ {programs.shares} {milliseconds}"
         operf = start("operf", "-d", "s", "-e", CLOCK, "-s", "sh", "-c", script)
@@ -59,7 +59,7 @@ def test_f21_short_processes_resolve_and_leave_no_memory_behind(programs):
 @pytest.mark.parametrize(
     "as_nobody", [False, pytest.param(True, marks=pytest.mark.skipif(PARANOID > 2, reason="only root may record"))]
 )
-def test_f38_tiny_processes_get_their_share(programs, as_nobody):
+def test_tiny_processes_get_their_share(programs, as_nobody):
     tiny = Path(shutil.copy("/bin/true", "tiny")).resolve()
     script = f"{programs.shares} 1000; times; for i in $(seq 2000); do ./tiny; done; times"
     lines = record("sh", "-c", script, events=None, **(NOBODY if as_nobody else {})).stdout.splitlines()
@@ -69,14 +69,14 @@ def test_f38_tiny_processes_get_their_share(programs, as_nobody):
     assert share(counts, str(tiny)) == pytest.approx(100 * (children - long) / (shell + children), abs=5)
 
 
-def test_f22_fork_without_exec_and_exec_without_fork(programs):
+def test_fork_without_exec_and_exec_without_fork(programs):
     record(programs.tasks, "fork-exec", 150, programs.shares, 250)
     found = {(row["application"], row["symbol"]): int(row["samples"]) for row in rows("-l")}
     for program, symbol in ((programs.tasks, "worker"), (programs.tasks, "before_exec"), (programs.shares, "sixty")):
         assert found[str(program), symbol] == about(150 * PER_MS)
 
 
-def test_f23_attach_to_a_threaded_service(programs):
+def test_attach_to_a_threaded_service(programs):
     service = start(programs.tasks, "service")
     assert service.stdout.readline() == "ready\n"
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -98,7 +98,7 @@ def test_f23_attach_to_a_threaded_service(programs):
     finish(service)
 
 
-def test_f24_the_command_sees_what_it_would_see_unprofiled():
+def test_the_command_sees_what_it_would_see_unprofiled():
     def odd_state():
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -116,13 +116,13 @@ def test_f24_the_command_sees_what_it_would_see_unprofiled():
 
 
 @pytest.mark.parametrize("ending, status", [("exit 7", 7), ("kill -SEGV $$", 139)])
-def test_f24_status_is_passed_on(programs, ending, status):
+def test_status_is_passed_on(programs, ending, status):
     record("sh", "-c", f"ulimit -c 0; {programs.shares} 100; {ending}", status=status)
     assert symbols()["sixty"] == about(60 * PER_MS)
 
 
 @pytest.mark.parametrize("interrupts", [1, 2])
-def test_f24_interrupts_end_the_command_and_leave_a_whole_profile(programs, interrupts):
+def test_interrupts_end_the_command_and_leave_a_whole_profile(programs, interrupts):
     operf = start_recording(programs.shares, 60000, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     time.sleep(0.2)
     for _ in range(interrupts):
@@ -132,7 +132,7 @@ def test_f24_interrupts_end_the_command_and_leave_a_whole_profile(programs, inte
     assert document()["complete"] and symbols()["sixty"] > 0
 
 
-def test_f25_a_failed_start_leaves_the_earlier_session_alone(programs):
+def test_a_failed_start_leaves_the_earlier_session_alone(programs):
     record(programs.shares, 50)
     record(programs.shares, 50)
 
@@ -152,7 +152,7 @@ def test_f25_a_failed_start_leaves_the_earlier_session_alone(programs):
     assert snapshot() == before and not Path("started").exists()
 
 
-def test_f26_nothing_sampled_and_nothing_selected_are_told_apart(programs):
+def test_nothing_sampled_and_nothing_selected_are_told_apart(programs):
     record(programs.shares, 50)
     errors = report("event:page-faults", status=1).stderr
     assert "'event:page-faults' matches nothing" in errors and "holds the events cpu-clock" in errors
@@ -163,7 +163,7 @@ def test_f26_nothing_sampled_and_nothing_selected_are_told_apart(programs):
     assert "it holds current, previous" in report("session:other", status=1).stderr
 
 
-def test_f02_a_killed_collector_loses_at_most_the_last_flush(programs):
+def test_a_killed_collector_loses_at_most_the_last_flush(programs):
     for moment in random.Random(2).sample(range(0, 1000, 50), 3):
         operf = start_recording(programs.shares, 60000, start_new_session=True)
         worker = Path(f"/proc/{operf.pid}/task/{operf.pid}/children").read_text().split()[0]

@@ -294,7 +294,7 @@ def test_writer_back_ends(programs, writer, is_mapped):
     assert symbols().total() == about(1200 * PER_MS) and segments()[0].stat().st_size < 8192
 
 
-def test_f30_overflow_is_counted_and_new_programs_resolve(programs):
+def test_overflow_is_counted_and_new_programs_resolve(programs):
     operf = start_recording(
         "--buffer-size=1", "sh", "-c", f"read go; {programs.tasks} threads 300; exec {programs.shares} 2000"
     )
@@ -327,7 +327,7 @@ def test_lost_mappings_leave_a_gap_unnamed_and_are_read_again(programs):
     assert {row["application"] for row in rows("-l", "-i", "ten")} == {str(programs.shares)}
 
 
-def test_f06_memory_stays_under_its_limit_with_ever_new_stacks(programs):
+def test_memory_stays_under_its_limit_with_ever_new_stacks(programs):
     operf = start(
         "operf", "-d", "s", "-e", CLOCK, "-g", "--max-memory=8M", "--stack-size=4K", programs.stacks, "wander", 3000
     )
@@ -339,7 +339,7 @@ def test_f06_memory_stays_under_its_limit_with_ever_new_stacks(programs):
 
 
 @pytest.mark.skipif(PARANOID != 2, reason="needs perf_event_paranoid at 2")
-def test_f32_ordinary_user(programs):
+def test_ordinary_user(programs):
     errors = run("prlimit", "--memlock=0", "operf", "-d", "s", "-g", programs.shares, 500, **NOBODY).stderr
     assert "user space only" in errors and "using buffers of" in errors
     assert share(symbols(), "sixty") == pytest.approx(60, abs=6)
@@ -350,7 +350,7 @@ def test_f32_ordinary_user(programs):
     assert "seccomp filter" in run(programs.refuse, "perf", "operf", "true", status=125, **NOBODY).stderr
 
 
-def test_f34_without_counters_the_default_is_a_timer_and_a_hardware_event_an_error(programs):
+def test_without_counters_the_default_is_a_timer_and_a_hardware_event_an_error(programs):
     if record("true", events="cycles", status=None).returncode == 0:
         pytest.skip("this machine has a cycle counter")
     unknown_cpu = {**os.environ, "LIBPFM_DISABLED_PMUS": "amd,intel,ix86,arm"}
@@ -389,7 +389,7 @@ def test_older_kernels(programs, release):
 
 
 @needs_root
-def test_f12_bare_target(programs):
+def test_bare_target(programs):
     for directory in ("root/proc", "root/session"):
         Path(directory).mkdir(parents=True)
     shutil.copy(shutil.which("operf"), "root")

@@ -242,7 +242,7 @@ def test_gprof_reads_the_export(session, programs):
     assert "one binary" in run("opgprof", "--session-dir=s", status=1).stderr
 
 
-def test_f11_an_archive_stands_alone(programs):
+def test_an_archive_stands_alone(programs):
     Path("work").mkdir()
     for index, flags in enumerate(((), ("-O1", "-DFIRST=rebuilt"))):
         original = programs.build("shares", *flags)

@@ -31,7 +31,7 @@ pytestmark = can_record
 
 @pytest.mark.parametrize("refused", ["truncate", "fallocate", "flock", "only mappings"])
 @pytest.mark.parametrize("writer", ["auto", "mapped"])
-def test_f03_refused_features_lose_nothing(programs, faults, refused, writer):
+def test_refused_features_lose_nothing(programs, faults, refused, writer):
     faults.set((refused.split()[-1], errno.ENOLCK if refused == "flock" else errno.EINVAL, 0))
     record(f"--writer={writer}", programs.shares, 200, session="mnt")
     assert document(session="mnt")["complete"] and symbols(session="mnt")["sixty"] == about(120 * PER_MS)
@@ -53,7 +53,7 @@ def test_writing_resumes_with_whole_totals(programs, faults, operation, code):
     assert result["complete"] and result["events"][0]["samples"] == about(1500 * PER_MS, 0.04)
 
 
-def test_f05_sampling_goes_on_through_a_stall(programs, faults):
+def test_sampling_goes_on_through_a_stall(programs, faults):
     operf = start_recording(programs.shares, 4500, session="mnt")
     faults.set(("fsync", -1, 0))
     assert "storage" in operf.stderr.readline()
@@ -111,7 +111,7 @@ def test_collectors_that_cannot_lock_all_keep_their_data(programs, faults):
 
 @needs_root
 @pytest.mark.parametrize("writer", ["mapped", "plain"])
-def test_f01_a_disk_that_fills_up(programs, writer):
+def test_a_disk_that_fills_up(programs, writer):
     Path("small").mkdir()
     run("mount", "-t", "tmpfs", "-o", "size=1m", "none", "small")
     try:
