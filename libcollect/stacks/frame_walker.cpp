@@ -1,5 +1,7 @@
 #include "libcollect/stacks/frame_walker.h"
 
+#include <dwarf.h>
+
 #include <algorithm>
 
 #include "libutil/bytes.h"
@@ -28,6 +30,38 @@ WalkEnd end_of(StepResult result, bool is_on_other_stack) {
   if (is_on_other_stack && result != StepResult::kNoRule) return WalkEnd::kOtherStack;
   if (result == StepResult::kPastCopy) return WalkEnd::kPastCopy;
   return result == StepResult::kBadFrame ? WalkEnd::kBadFrame : WalkEnd::kNoRule;
+}
+
+// Whether the rule takes the old stack pointer from below the present one, where the kernel copies nothing.
+bool reads_red_zone(const Cpu& cpu, const UnwindRule& rule) {
+  const auto first = static_cast<size_t>(rule.cfa.offset);
+  return rule.cfa.base == Location::kExpression && first + 1 < rule.operations.size() &&
+         rule.operations[first].atom == DW_OP_breg0 + cpu.sp &&
+         static_cast<int64_t>(rule.operations[first].number) < 0 &&
+         rule.operations[first + 1].atom == DW_OP_deref;
+}
+
+// Such code, like OpenSSL's SHA-2, also keeps that pointer in its frame. It is the nearest word that leads to
+// a call of this function. If there is none, nothing changes.
+bool try_word_in_frame(FrameWalker& walker, UnwindRule rule, Cursor& cursor, const StackCopy& stack) {
+  constexpr uint64_t kLargestFrame = 2 << 10;
+  const Cpu& cpu = *cursor.cpu;
+  for (uint64_t height = 0; height < kLargestFrame; height += cpu.word_size) {
+    rule.operations[static_cast<size_t>(rule.cfa.offset)].number = height;
+    Cursor caller = cursor;
+    caller.position = CodePosition::kInCall;
+    if (step_to_caller(cpu, rule, stack, caller.registers) != StepResult::kMoved) continue;
+    if (!walker.add_frame(caller)) continue;
+    if (walker.last_frame_is_caller()) {
+      cursor = caller;
+      return true;
+    }
+    walker.frames().pop_back();
+  }
+  // The walker must be back at this frame's mapping.
+  walker.frames().pop_back();
+  walker.add_frame(cursor);
+  return false;
 }
 
 }  // namespace
@@ -157,6 +191,10 @@ WalkEnd FrameWalker::unwind(Cursor& cursor, const StackCopy& stack, const WalkOp
 
     const StepResult result = step_to_caller(cpu, rule, stack, cursor.registers);
     if (result == StepResult::kOutermost) return WalkEnd::kRoot;
+    if (result == StepResult::kBadFrame && options.words == nullptr && reads_red_zone(cpu, rule)) {
+      if (try_word_in_frame(*this, rule, cursor, stack)) continue;
+      return WalkEnd::kBadFrame;
+    }
     if (result != StepResult::kMoved)
       return !is_signal && is_planted(position, earlier_trust) ? end_at_planted_root()
                                                                : end_of(result, is_on_other_stack);

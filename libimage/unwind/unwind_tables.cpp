@@ -1,5 +1,7 @@
 #include "libimage/unwind/unwind_tables.h"
 
+#include <algorithm>
+
 #include "libimage/elf/plt.h"
 #include "libimage/unwind/arm_exidx.h"
 #include "libimage/unwind/inference/rule_inference.h"
@@ -15,6 +17,13 @@ bool is_signal_return(const Cpu& cpu, const ElfFile& file, uint64_t address, Cod
   if (position == CodePosition::kInCall) return file.read_address(address + 1, expected.size()) == expected;
   const size_t before = expected.size() - 1;
   return file.read_address(address - before, before + expected.size()).find(expected) != std::string::npos;
+}
+
+// On x86 only a function that raises an exception restores the first register. Shortly before it is done, it
+// overwrites its return address with that of the frame that catches.
+bool may_overwrite_return_address(const Cpu& cpu, const UnwindRule& rule) {
+  return cpu.link == kNoSlot && rule.kind == Kind::kCall &&
+         std::ranges::find(rule.saved, 0, &SavedRegister::slot) != rule.saved.end();
 }
 
 }  // namespace
@@ -71,13 +80,14 @@ uint32_t UnwindTables::rule_id(uint64_t offset, CodePosition position) {
   KnownRow& known = rows_[*address / kStretch];
   if (*address - known.start < known.size) return known.rule;
 
-  const auto row = from_cfi(*address);
+  auto row = from_cfi(*address);
   // Where a signal return has tables at all, only x86's restore every register.
   const bool trusts_tables =
       row && (cpu_->link == kNoSlot || (row->rule.kind == Kind::kCall && binary_.fd() >= 0));
   if (!trusts_tables && is_signal_return(*cpu_, binary_, *address, position))
     return rules_.intern(signal_return_rule(*cpu_));
   if (!row) return rules_.intern(without_cfi(*address, position));
+  row->rule.is_inferred = may_overwrite_return_address(*cpu_, row->rule);  // so that it is checked
   const uint32_t id = rules_.intern(row->rule);
   const auto size = static_cast<uint32_t>(row->before + row->after);
   if (trusts_tables && size > known.size / 4) known = {*address - row->before, size, id};

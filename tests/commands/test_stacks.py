@@ -199,6 +199,32 @@ def test_unusual_frames(programs, mode, pattern):
     assert matching(pattern) == 100
 
 
+@needs_x86_64
+def test_a_stack_pointer_that_is_kept_in_the_red_zone_is_found_in_the_frame(programs):
+    record("-g", programs.build("red_zone"))
+    counts = stacks("-i", "slide")
+    assert counts.total() > 20
+    assert share(counts, lambda stack: re.fullmatch("red_zone;_start;.*;main;slide", stack)) == 100
+
+
+@needs_x86_64
+def test_a_catching_function_does_not_call_itself_while_the_exception_lands(programs):
+    Path("throws.cpp").write_text(
+        """#define FUNCTION extern "C" __attribute__((noinline))
+        volatile int sink;
+        struct Guard { ~Guard() { sink = 1; } };
+        FUNCTION void thrower() { throw 1; }
+        FUNCTION void middle() { Guard guard; thrower(); }
+        FUNCTION void catcher() { try { middle(); } catch (int) { sink = 2; } }
+        int main() { for (int i = 0; i < 150000; ++i) catcher(); }"""
+    )
+    run("g++", "-O2", "-o", "throws", "throws.cpp")
+    record("-g", "./throws")
+    counts = stacks()
+    assert share(counts, lambda stack: ";main;catcher;middle;" in stack) > 60
+    assert share(counts, lambda stack: ";catcher;_Unwind_Resume" in stack) == 0
+
+
 def test_a_signal_stack_is_named_as_the_cause_of_a_cut(programs):
     record("-g", programs.build("stacks", "-DSIGNAL_STACK"), "signal", 150)
     assert matching("interrupted;[^;]+;handler;leaf", root=r"\[cut\];") == 100

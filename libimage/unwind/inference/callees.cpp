@@ -53,6 +53,10 @@ std::optional<int32_t> arguments_popped(const Cpu& cpu, const FrameState& state,
   return state.height_of(cpu.sp) == 0 ? std::optional(exit.arguments_popped) : std::nullopt;
 }
 
+bool jumps_anywhere(const Instruction& instruction) {
+  return instruction.flow == Flow::kIndirectJump || instruction.flow == Flow::kTailCall;
+}
+
 }  // namespace
 
 bool is_balanced_return(const Cpu& cpu, FrameState state, const Instruction& instruction) {
@@ -135,10 +139,19 @@ bool Callees::can_lead_to(uint64_t target, std::optional<uint64_t> address) {
     entry.value() = find_reach(target);
     ranges_ += entry->second.ranges.capacity();
   }
+  if (!address) return entry->second.may_leave_file;
   const auto holds_address = [&](const Range& range) {
     return address >= range.start && address < range.end;
   };
   return entry->second.is_anywhere || std::ranges::any_of(entry->second.ranges, holds_address);
+}
+
+// Unlike the search for the reach, this stops at calls that never return.
+bool Callees::may_leave_file(uint64_t target) {
+  Budget budget(4 * kLongestCallee);
+  PathWalk walk = walk_from(target, budget);
+  while (!walk.is_done() && !jumps_anywhere(walk.instruction())) walk.advance();
+  return !walk.is_done() || walk.is_incomplete();
 }
 
 Callees::Reach Callees::find_reach(uint64_t target) {
@@ -148,12 +161,11 @@ Callees::Reach Callees::find_reach(uint64_t target) {
   PathWalk walk(code_, budget, target);
   for (; !walk.is_done(); walk.advance()) {
     const Instruction& instruction = walk.instruction();
-    if (instruction.flow == Flow::kIndirectJump || instruction.flow == Flow::kTailCall)
-      return {.is_anywhere = true};
+    if (jumps_anywhere(instruction)) return {.is_anywhere = true, .may_leave_file = may_leave_file(target)};
     const uint64_t start = code_.without_mode(walk.path().address);
     parts.push_back({start, start + instruction.size});
   }
-  if (walk.is_incomplete()) return {.is_anywhere = true};
+  if (walk.is_incomplete()) return {.is_anywhere = true, .may_leave_file = true};
   std::ranges::sort(parts, {}, &Range::start);
   Reach reach;
   for (const Range& part : parts) {

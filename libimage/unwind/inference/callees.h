@@ -33,6 +33,7 @@ class Callees {
   };
   struct Reach {
     bool is_anywhere = false;
+    bool may_leave_file = false;
     std::vector<Range> ranges{};
   };
 
@@ -44,6 +45,7 @@ class Callees {
   CallOutcome outcome_of_call(std::optional<uint64_t> target, uint64_t return_address, Depth depth,
                               Budget& budget);
   CallOutcome find_outcome(uint64_t target, Depth depth, Budget& budget);
+  bool may_leave_file(uint64_t target);
   Reach find_reach(uint64_t target);
 
   Code& code_;
