@@ -56,6 +56,9 @@ bool add_callers(FrameWalker& walker, const RestOfChain& rest, const Cursor& las
     // In a prologue, the record can still be the caller's.
     if (position == CodePosition::kInterrupted && !has_switched && !walker.last_frame_is_caller())
       return false;
+    // When older Go moves a stack on AArch64, its records go on pointing into the old one.
+    const bool may_be_stale = cpu.machine == EM_AARCH64 && found.go != GoRole::kNotGo;
+    if (may_be_stale && !walker.last_frame_fits(cpu)) return false;
     position = CodePosition::kInCall;
     found = walker.last_rule(cpu, position);
     if (has_switched && found.go == GoRole::kNotGo) return false;
@@ -70,6 +73,11 @@ bool add_callers(FrameWalker& walker, const RestOfChain& rest, const Cursor& las
 }
 
 }  // namespace
+
+std::span<const uint64_t> callers_in_chain(const SampledState& sampled, const Cursor& last) {
+  const auto rest = sampled.chain.empty() ? std::nullopt : rest_of_chain(sampled, last);
+  return rest ? rest->return_addresses : std::span<const uint64_t>();
+}
 
 bool finish_by_frame_records(FrameWalker& walker, const SampledState& sampled, const Cursor& last) {
   const uint16_t machine = last.cpu->machine;

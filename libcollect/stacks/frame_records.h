@@ -13,6 +13,9 @@ struct SampledState {
   std::span<const uint64_t> chain;  // the interrupted address, and then one for each frame record
 };
 
+// The return addresses that the chain has for the callers of `last`.
+std::span<const uint64_t> callers_in_chain(const SampledState& sampled, const Cursor& last);
+
 // Adds the callers of the walker's last frame, whose state is `last`, and returns true if they reach a root.
 // Code that keeps no record would hide its caller, so where there is any, it adds nothing.
 bool finish_by_frame_records(FrameWalker& walker, const SampledState& sampled, const Cursor& last);

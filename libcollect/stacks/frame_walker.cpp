@@ -73,6 +73,15 @@ std::optional<uint64_t> word_at(const StackCopy& stack, uint64_t address, const 
   return cpu.word_size == 8 ? load<uint64_t>(bytes, stack.order) : load<uint32_t>(bytes, stack.order);
 }
 
+std::optional<Cursor> before_vdso_call(const Cursor& cursor, GoRole role) {
+  const Cpu& cpu = *cursor.cpu;
+  if (role != GoRole::kCallsVdso || !cursor.registers.has(cpu.fp)) return std::nullopt;
+  Cursor before = cursor;
+  before.registers.set(cpu.sp, cursor.registers.values[cpu.fp] + cpu.word_size);
+  before.is_before_switch = true;
+  return before;
+}
+
 void FrameWalker::enter(Process& process, int64_t time) {
   process_ = &process;
   time_ = time;
@@ -144,8 +153,7 @@ bool FrameWalker::last_frame_is_caller() {
   return tables != nullptr && tables->is_caller(caller.offset, target);
 }
 
-bool FrameWalker::is_acceptable_caller(const Cpu& cpu, Trust trust, const WalkOptions& options) {
-  if (trust != Trust::kInferred && !options.checks_every_call) return true;
+bool FrameWalker::last_frame_fits(const Cpu& cpu) {
   if (!is_in_file()) return true;  // generated code cannot be read
   // A goroutine's function returns into `goexit`, which never called it.
   const FrameRule found = last_rule(cpu, CodePosition::kInCall);
@@ -179,7 +187,12 @@ WalkEnd FrameWalker::unwind(Cursor& cursor, const StackCopy& stack, const WalkOp
     if (cursor.sp() - stack.start <= stack.bytes.size()) cursor.walked_to = cursor.sp();
 
     const FrameRule found = last_rule(cpu, cursor.position);
-    if (is_switch(found.go) && !cursor.is_before_switch) return WalkEnd::kOtherStack;
+    if (is_switch(found.go) && !cursor.is_before_switch) {
+      // A call of the vDSO that is made on the system stack stays there.
+      const std::optional<Cursor> before = before_vdso_call(cursor, found.go);
+      if (!before || !word_at(stack, before->sp(), cpu)) return WalkEnd::kOtherStack;
+      cursor = *before;
+    }
     const UnwindRule& rule = *found.rule;
     const bool is_signal = rule.kind == Kind::kSignal;
     const CodePosition position = cursor.position;
@@ -208,7 +221,8 @@ WalkEnd FrameWalker::unwind(Cursor& cursor, const StackCopy& stack, const WalkOp
       if (!is_signal && is_planted(position, earlier_trust)) return end_at_planted_root();
       return trust == Trust::kTables ? WalkEnd::kBadFrame : WalkEnd::kNoRule;
     }
-    if (is_signal || is_acceptable_caller(cpu, trust, options)) continue;
+    const bool must_fit = !is_signal && (trust == Trust::kInferred || options.checks_every_call);
+    if (!must_fit || last_frame_fits(cpu)) continue;
     if (is_planted(cursor.position, trust)) return end_at_planted_root();
     frames_.pop_back();
     return WalkEnd::kNoRule;

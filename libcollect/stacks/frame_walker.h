@@ -39,6 +39,9 @@ struct StackWord {
 // Nullopt outside the copy.
 std::optional<uint64_t> word_at(const StackCopy& stack, uint64_t address, const Cpu& cpu);
 
+// The state that the last frame had on the stack it came from. Nullopt unless it is Go's call of the vDSO.
+std::optional<Cursor> before_vdso_call(const Cursor& cursor, GoRole role);
+
 enum class WalkEnd : uint8_t {
   kRoot,
   kPlantedRoot,  // a return address that no call left, as at the entry of a fiber
@@ -77,6 +80,8 @@ class FrameWalker {
   GoRules* last_go_rules();
   FrameRule last_rule(const Cpu& cpu, CodePosition position);
   bool last_frame_is_caller();
+  // Likewise, but generated code and Go's roots pass.
+  bool last_frame_fits(const Cpu& cpu);
   bool last_frame_follows_no_call();
   WalkEnd end_at_planted_root();
 
@@ -88,7 +93,6 @@ class FrameWalker {
 
   [[nodiscard]] bool is_in_file() const { return frames_.back().image == mapping_->image.get(); }
   [[nodiscard]] uint64_t code_address(const Cpu& cpu, uint64_t address) const;
-  bool is_acceptable_caller(const Cpu& cpu, Trust trust, const WalkOptions& options);
   bool is_planted(CodePosition position, Trust trust);
 
   CodeSources& sources_;

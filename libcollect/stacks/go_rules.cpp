@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "libutil/bytes.h"
+
 namespace opaline {
 namespace {
 
@@ -15,9 +17,8 @@ constexpr int32_t kWord = 8;
 constexpr auto kRoots =
     std::to_array<std::string_view>({"runtime.goexit", "runtime.mstart", "runtime.rt0_go", "runtime.mcall",
                                      "runtime.morestack", "runtime.gogo", "gogo"});
-// For releases that do not flag them.
-constexpr auto kSwitches = std::to_array<std::string_view>(
-    {"runtime.systemstack", "runtime.nanotime1", "runtime.walltime", "runtime.walltime1"});
+constexpr auto kVdsoCallers =
+    std::to_array<std::string_view>({"runtime.nanotime1", "runtime.walltime", "runtime.walltime1"});
 // No call precedes the addresses that these return to.
 constexpr auto kEnteredWithoutCall =
     std::to_array<std::string_view>({"runtime.sigtramp", "runtime.cgocallback", "runtime.asyncPreempt"});
@@ -26,16 +27,27 @@ bool is_among(std::span<const std::string_view> names, const GoFunction& functio
   return std::ranges::find(names, function.name) != names.end();
 }
 
-GoRole role_of(const GoFunction& function, uint32_t frame_size) {
-  if (function.name == "runtime.asmcgocall") return GoRole::kCallsC;
+}  // namespace
+
+GoRole GoRules::role_of(const GoFunction& function, uint64_t address, uint32_t frame_size) const {
+  const bool calls_c = function.name == "runtime.asmcgocall";
+  const bool calls_vdso = is_among(kVdsoCallers, function);
+  // Older releases do not flag these.
+  const bool is_known_switch = calls_c || calls_vdso || function.name == "runtime.systemstack";
+  if (cpu_.machine == EM_AARCH64 && is_known_switch) {
+    // In its prologue and epilogue, it is on its caller's stack, with its caller's frame pointer.
+    constexpr uint64_t kInstructionSize = 4;
+    constexpr uint64_t kPrologueSize = 3 * kInstructionSize;
+    const bool is_leaving = table_.frame_size_at(function, address + kInstructionSize) == 0U;
+    if (frame_size == 0 || is_leaving || address - function.start < kPrologueSize) return GoRole::kFrameless;
+    if (calls_vdso) return GoRole::kCallsVdso;
+  }
+  if (calls_c) return GoRole::kCallsC;
   // `cgocallback` makes its frame on both stacks.
   const bool has_usual_frame = is_among(kRoots, function) || is_among(kEnteredWithoutCall, function);
-  if (!has_usual_frame && (function.switches_stack || is_among(kSwitches, function)))
-    return GoRole::kSwitchesStack;
+  if (!has_usual_frame && (function.switches_stack || is_known_switch)) return GoRole::kSwitchesStack;
   return frame_size == 0 ? GoRole::kFrameless : GoRole::kFramed;
 }
-
-}  // namespace
 
 std::unique_ptr<GoRules> GoRules::of(const CodeImage& image) {
   const Cpu* const cpu = image.files.binary ? find_cpu(*image.files.binary) : nullptr;
@@ -65,10 +77,11 @@ UnwindRule GoRules::rule_of(const GoFunction& function, int32_t frame_size, Code
     return {Kind::kOutermost};
   }
   // The signal handler that makes a goroutine enter it has pushed the link register.
-  if (function.name == "runtime.asyncPreempt" && cpu_.link != kNoSlot && frame_size != 0) {
+  if (function.name == "runtime.asyncPreempt" && cpu_.link != kNoSlot) {
     constexpr int32_t kPushed = 2 * kWord;
     rule = plain_rule(frame_size + kPushed, position);
     rule.kind = Kind::kSignal;
+    if (frame_size == 0) rule.return_address = {cpu_.link};
     rule.saved.push_back({cpu_.link, {Location::kCfa, true, -kPushed}});
   }
   rule.find_plain_reach();
@@ -82,7 +95,7 @@ GoRules::Entry GoRules::find_entry(uint64_t offset, CodePosition position) {
   const auto frame_size = function ? table_.frame_size_at(*function, *address) : std::nullopt;
   if (!frame_size || *frame_size > kLargestFrame) return {};
   return {rules_.intern(rule_of(*function, static_cast<int32_t>(*frame_size), position)),
-          role_of(*function, *frame_size)};
+          role_of(*function, *address, *frame_size)};
 }
 
 FrameRule GoRules::rule_at(uint64_t offset, CodePosition position) {
@@ -90,6 +103,12 @@ FrameRule GoRules::rule_at(uint64_t offset, CodePosition position) {
   if (is_new) found.value() = find_entry(offset, position);
   const Entry entry = found->second;
   return entry.role == GoRole::kNotGo ? FrameRule() : FrameRule{&rules_[entry.rule], entry.role};
+}
+
+std::optional<uint64_t> GoRules::function_start(uint64_t offset) const {
+  const auto address = address_of(files_.segments, offset);
+  const auto function = address ? table_.function_at(*address) : std::nullopt;
+  return function ? std::optional(offset - (*address - function->start)) : std::nullopt;
 }
 
 std::optional<GoCallSlots> GoRules::call_slots(uint64_t offset, uint64_t sp) {
@@ -104,6 +123,23 @@ std::optional<GoCallSlots> GoRules::call_slots(uint64_t offset, uint64_t sp) {
     goroutine_slot_ = static_cast<uint8_t>(code[found + kFetch.size()]);
   }
   return GoCallSlots{.goroutine = sp + *goroutine_slot_, .depth = sp + *goroutine_slot_ - kWord};
+}
+
+std::optional<GoThread> GoRules::thread_at(uint64_t offset, const Registers& registers) const {
+  constexpr uint8_t kGoroutineRegister = 28;
+  if (cpu_.machine != EM_AARCH64 || !registers.has(kGoroutineRegister)) return std::nullopt;
+  // The field differs between releases. Right after the call come "ldr x3,[x28,#48]" and "ldr x28,[x3,#N]".
+  constexpr uint32_t kFetchThread = 0xf9401b83;
+  constexpr uint32_t kFetchCurrent = 0xf940007c;
+  constexpr uint32_t kFieldShift = 10;
+  constexpr uint32_t kFieldBits = 0xfff << kFieldShift;
+  const std::string code = files_.binary->read(offset + 1, 2 * sizeof(uint32_t));
+  if (code.size() != 2 * sizeof(uint32_t)) return std::nullopt;
+  const auto first = load<uint32_t>(code.data(), std::endian::little);
+  const auto second = load<uint32_t>(code.data() + sizeof(uint32_t), std::endian::little);
+  if (first != kFetchThread || (second & ~kFieldBits) != kFetchCurrent) return std::nullopt;
+  return GoThread{.system_goroutine = registers.values[kGoroutineRegister],
+                  .current_field = uint64_t{(second & kFieldBits) >> kFieldShift} * kWord};
 }
 
 GoRules* GoImages::rules_of(CodeImage& image) {

@@ -14,9 +14,12 @@ enum class GoRole : uint8_t {
   kFramed,         // the frame pointer is its own
   kSwitchesStack,  // its rule holds only on the stack that it came from
   kCallsC,         // likewise, and it has noted on the system stack which goroutine that is
+  kCallsVdso,      // likewise, and the frame pointer is still its own; only on AArch64
 };
 
-inline bool is_switch(GoRole role) { return role == GoRole::kSwitchesStack || role == GoRole::kCallsC; }
+inline bool is_switch(GoRole role) {
+  return role == GoRole::kSwitchesStack || role == GoRole::kCallsC || role == GoRole::kCallsVdso;
+}
 
 struct FrameRule {
   const UnwindRule* rule = nullptr;
@@ -27,6 +30,12 @@ struct FrameRule {
 struct GoCallSlots {
   uint64_t goroutine = 0;
   uint64_t depth = 0;
+};
+
+// What leads from a thread's system stack to the goroutine for which `systemstack` runs, on AArch64.
+struct GoThread {
+  uint64_t system_goroutine = 0;  // its `g0`
+  uint64_t current_field = 0;     // the offset of `curg` in its `m`
 };
 
 // The unwinding rules of one image's Go functions, from the table that Go's runtime uses. Use from one
@@ -40,8 +49,12 @@ class GoRules {
   [[nodiscard]] const Cpu& cpu() const { return cpu_; }
   // Has no rule for C code. The rule lasts until the next call.
   FrameRule rule_at(uint64_t offset, CodePosition position);
+  // Nullopt for C code.
+  [[nodiscard]] std::optional<uint64_t> function_start(uint64_t offset) const;
   // For a frame that calls C at `offset`, with that stack pointer.
   std::optional<GoCallSlots> call_slots(uint64_t offset, uint64_t sp);
+  // Nullopt unless the call at `offset` is the one that `systemstack` makes on the system stack.
+  [[nodiscard]] std::optional<GoThread> thread_at(uint64_t offset, const Registers& registers) const;
 
   [[nodiscard]] size_t memory() const { return entries_.bucket_count() * 24 + size_t{rules_.size()} * 160; }
 
@@ -51,6 +64,7 @@ class GoRules {
     GoRole role = GoRole::kNotGo;
   };
 
+  [[nodiscard]] GoRole role_of(const GoFunction& function, uint64_t address, uint32_t frame_size) const;
   Entry find_entry(uint64_t offset, CodePosition position);
   [[nodiscard]] UnwindRule plain_rule(int32_t frame_size, CodePosition position) const;
   [[nodiscard]] UnwindRule rule_of(const GoFunction& function, int32_t frame_size,

@@ -12,6 +12,9 @@
 namespace opaline {
 namespace {
 
+constexpr size_t kWord = 8;
+constexpr size_t kStackTop = 8;  // in Go's `g`
+
 uint64_t page_start(uint64_t address) { return address / Look::kPageSize * Look::kPageSize; }
 
 }  // namespace
@@ -52,6 +55,11 @@ size_t LookTaker::read(uint64_t address, std::span<char> bytes) {
   return 0;
 }
 
+std::optional<uint64_t> LookTaker::read_word(uint64_t address) {
+  std::array<char, kWord> bytes{};
+  return read(address, bytes) == bytes.size() ? std::optional(load<uint64_t>(bytes.data())) : std::nullopt;
+}
+
 std::optional<Look> LookTaker::at_stack(StackRange range) {
   Look look{.time = monotonic_now(), .start = page_start(range.low)};
   buffer_.resize(static_cast<size_t>(page_start(range.high + Look::kPageSize - 1) - look.start));
@@ -71,9 +79,7 @@ std::optional<Look> LookTaker::at_stack(StackRange range) {
 }
 
 std::optional<LookTaker::Goroutine> LookTaker::calling_goroutine(GoCallSlots slots) {
-  constexpr size_t kWord = 8;
-  // In Go's `g`. One of the last two is `syscallsp`, by release, and the runtime clears it when C returns.
-  constexpr size_t kStackTop = 8;
+  // In Go's `g`. One of the two is `syscallsp`, by release, and the runtime clears it when C returns.
   constexpr size_t kNewerSyscallSp = 104;
   constexpr size_t kOlderSyscallSp = 112;
 
@@ -89,14 +95,45 @@ std::optional<LookTaker::Goroutine> LookTaker::calling_goroutine(GoCallSlots slo
   return Goroutine{call, load<uint64_t>(&g[kStackTop])};
 }
 
+std::optional<LookTaker::Goroutine> LookTaker::switched_goroutine(GoThread thread) {
+  // In Go's `g`: `m`, and `sched.sp`, which is zero while the goroutine is on its own stack.
+  constexpr size_t kThread = 48;
+  constexpr size_t kSavedSp = 56;
+
+  const auto m = read_word(thread.system_goroutine + kThread);
+  const auto current = m ? read_word(*m + thread.current_field) : std::nullopt;
+  std::array<char, kSavedSp + kWord> g{};
+  if (!current || read(*current, g) != g.size()) return std::nullopt;
+  const auto top = load<uint64_t>(&g[kStackTop]);
+  const auto sp = load<uint64_t>(&g[kSavedSp]);
+  return sp == 0 ? std::nullopt : std::optional(Goroutine{{*current, top - sp}, top});
+}
+
+std::optional<Look> LookTaker::at_stack_of(const Goroutine& goroutine, size_t largest) {
+  if (goroutine.call.depth > std::min<uint64_t>(largest, goroutine.stack_top)) return std::nullopt;
+  const uint64_t sp = goroutine.stack_top - goroutine.call.depth;
+  std::optional<Look> look = at_stack({sp, goroutine.stack_top});
+  if (look) look->goroutine_sp = sp;
+  return look;
+}
+
 std::optional<Look> LookTaker::at_goroutine(GoCallSlots slots, size_t largest) {
   const std::optional<Goroutine> found = calling_goroutine(slots);
-  if (!found || found->call.depth > std::min<uint64_t>(largest, found->stack_top)) return std::nullopt;
-  const uint64_t sp = found->stack_top - found->call.depth;
-  std::optional<Look> look = at_stack({sp, found->stack_top});
+  std::optional<Look> look = found ? at_stack_of(*found, largest) : std::nullopt;
   if (!look || calling_goroutine(slots) != found) return std::nullopt;
   look->call = found->call;
-  look->goroutine_sp = sp;
+  return look;
+}
+
+std::optional<Look> LookTaker::at_switched_goroutine(GoThread thread, size_t largest) {
+  // The argument of `systemstack` is a closure, which begins with the address of its code.
+  constexpr size_t kArgument = 3 * kWord;
+  const std::optional<Goroutine> found = switched_goroutine(thread);
+  std::optional<Look> look = found ? at_stack_of(*found, largest) : std::nullopt;
+  const auto closure = look ? read_word(look->goroutine_sp + kArgument) : std::nullopt;
+  const auto function = closure ? read_word(*closure) : std::nullopt;
+  if (!function || switched_goroutine(thread) != found) return std::nullopt;
+  look->system_function = *function;
   return look;
 }
 

@@ -38,6 +38,7 @@ struct Look {
   // For a look at a goroutine's stack.
   GoCall call{};
   uint64_t goroutine_sp = 0;
+  uint64_t system_function = 0;  // what it has `systemstack` run
 
   [[nodiscard]] uint64_t end() const { return start + pages.size() * kPageSize; }
   // Null outside the look.
@@ -60,6 +61,8 @@ class LookTaker {
   std::optional<Look> at_stack(StackRange range);
   // Nullopt unless the thread is in a call from Go to C.
   std::optional<Look> at_goroutine(GoCallSlots slots, size_t largest);
+  // Nullopt if the thread's goroutine is on its own stack. It can have left that for any reason.
+  std::optional<Look> at_switched_goroutine(GoThread thread, size_t largest);
 
   [[nodiscard]] bool is_forbidden() const { return is_forbidden_; }
   [[nodiscard]] bool has_ended() const { return has_ended_; }
@@ -73,7 +76,10 @@ class LookTaker {
   };
 
   size_t read(uint64_t address, std::span<char> bytes);
+  std::optional<uint64_t> read_word(uint64_t address);
   std::optional<Goroutine> calling_goroutine(GoCallSlots slots);
+  std::optional<Goroutine> switched_goroutine(GoThread thread);
+  std::optional<Look> at_stack_of(const Goroutine& goroutine, size_t largest);
 
   uint32_t tid_;
   const Look* previous_;

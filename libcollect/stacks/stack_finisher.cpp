@@ -18,6 +18,19 @@ constexpr uint64_t kFirstReach = 256 << 10;
 constexpr uint64_t kReachBelow = 64 << 10;
 constexpr uint64_t kLargeFrame = 4 << 10;
 
+// A sample on Go's system stack does not tell which goroutine it runs for, and looks miss brief calls. So its
+// callers are taken only if they leave no choice: a goroutine's own function, its wrapper and `goexit`.
+constexpr size_t kMostCallersOfSystemStack = 3;
+// A look cannot tell a call of the vDSO from the frames that one left. Looks pause between rare samples, and
+// could then miss a second caller for long, unless the kernel's chain tells the two apart.
+constexpr size_t kMostLooksPerVdsoSample = 16;
+
+bool is_switched(WatchedStack stack) { return stack.kind == WatchedStack::Kind::kSwitched; }
+
+bool begins_with(std::span<const StackFrame> frames, std::span<const StackFrame> first) {
+  return std::ranges::mismatch(first, frames).in1 == first.end();
+}
+
 // Most of a large frame is of no use to the walk.
 uint64_t next_read(const UnwindRule& rule, const Cursor& cursor) {
   if (rule.cfa.load || !cursor.registers.has(rule.cfa.base) || rule.return_address.base != Location::kCfa)
@@ -32,12 +45,17 @@ uint64_t next_read(const UnwindRule& rule, const Cursor& cursor) {
 size_t StackFinisher::Anchor::hash() const {
   size_t hash = hash_of(stack.tid, site.hash(), next_read, call.goroutine, call.depth);
   for (const StackWord& word : words) hash = hash_of(hash, word.value);
+  for (const StackFrame& caller : first_callers) hash = hash_of(hash, caller.offset);
   return hash;
 }
 
+size_t StackFinisher::Anchor::memory() const {
+  return sizeof(Anchor) + words.capacity() * sizeof(StackWord) +
+         first_callers.capacity() * sizeof(StackFrame);
+}
+
 size_t StackFinisher::Evidence::memory() const {
-  return sizeof(Anchor) + sizeof(Evidence) + (kAnchorWords + words.capacity()) * sizeof(StackWord) +
-         sightings.memory();
+  return sizeof(Evidence) + words.capacity() * sizeof(StackWord) + sightings.memory();
 }
 
 // Most of the memory is for looks, and `buffer_` needs room for one.
@@ -59,24 +77,64 @@ StackFinisher::Site StackFinisher::function_site(uint32_t pid, StackFrame frame)
   return {.pid = pid, .frame = start_of_function(frame), .is_whole_function = true};
 }
 
+StackFinisher::Site StackFinisher::go_function_site(uint32_t pid, StackFrame frame) {
+  if (const GoRules* const go = sources_.go.rules_of(*frame.image))
+    frame.offset = go->function_start(frame.offset).value_or(frame.offset);
+  return {.pid = pid, .frame = frame, .is_whole_function = true};
+}
+
 // The site is the C function that Go called.
-std::optional<StackFinisher::Anchor> StackFinisher::anchor_in_goroutine(const SampledState& sampled,
-                                                                        const Cursor& last, uint32_t pid,
-                                                                        uint32_t tid) {
+void StackFinisher::study_c_call(const SampledState& sampled, const Cursor& last, uint32_t pid,
+                                 uint32_t tid) {
   const std::vector<StackFrame>& frames = walker_.frames();
-  if (last.position != CodePosition::kInCall ||
-      walker_.last_rule(*last.cpu, last.position).go != GoRole::kCallsC)
-    return std::nullopt;
   const auto slots = walker_.last_go_rules()->call_slots(frames.back().offset, last.sp());
-  if (!slots) return std::nullopt;
+  if (!slots) return;
   const auto goroutine = word_at(sampled.stack, slots->goroutine, *last.cpu);
   const auto depth = word_at(sampled.stack, slots->depth, *last.cpu);
-  if (!goroutine || !depth || *goroutine == 0) return std::nullopt;
-  const WatchedStack stack{.tid = tid, .is_goroutine = true};
+  if (!goroutine || !depth || *goroutine == 0) return;
+  const WatchedStack stack{tid, WatchedStack::Kind::kCallingC};
   const Site site = function_site(pid, frames[frames.size() - 2]);
-  if (flickers_at(site) >= kHopelessFlickers) return std::nullopt;
+  if (flickers_at(site) >= kHopelessFlickers) return;
   watcher_.watch(stack, *slots);
-  return Anchor{.stack = stack, .site = site, .call = {*goroutine, *depth}};
+  question_.by_function =
+      &gather_evidence({.stack = stack, .site = site, .call = {*goroutine, *depth}}, last);
+}
+
+void StackFinisher::study_vdso_call(const SampledState& sampled, const Cursor& before, uint32_t pid,
+                                    uint32_t tid) {
+  std::vector<StackFrame>& frames = walker_.frames();
+  const uint64_t record = before.sp() - before.cpu->word_size;
+  Anchor anchor{.stack = {tid}, .site = go_function_site(pid, frames.back()), .next_read = record};
+  if (flickers_at(anchor.site) >= kHopelessFlickers) return;
+  frames.clear();
+  for (const uint64_t return_address : callers_in_chain(sampled, before)) {
+    if (!walker_.add_caller(*before.cpu, return_address)) break;
+  }
+  anchor.first_callers = frames;
+  question_.by_function = &gather_evidence(std::move(anchor), before);
+  watch_stack(tid, record, record);
+}
+
+// The site is the function that `systemstack` runs.
+void StackFinisher::study_system_stack(const Cursor& last, uint32_t pid, uint32_t tid) {
+  const std::vector<StackFrame>& frames = walker_.frames();
+  const auto thread = walker_.last_go_rules()->thread_at(frames.back().offset, last.registers);
+  if (!thread) return;
+  const WatchedStack stack{tid, WatchedStack::Kind::kSwitched};
+  const Site site = go_function_site(pid, frames[frames.size() - 2]);
+  if (flickers_at(site) >= kHopelessFlickers) return;
+  watcher_.watch(stack, *thread);
+  question_.by_function = &gather_evidence({.stack = stack, .site = site}, last);
+}
+
+void StackFinisher::study_switch(const SampledState& sampled, const Cursor& last, uint32_t pid,
+                                 uint32_t tid) {
+  const GoRole role = walker_.last_rule(*last.cpu, last.position).go;
+  if (const std::optional<Cursor> before = before_vdso_call(last, role))
+    study_vdso_call(sampled, *before, pid, tid);
+  if (last.position != CodePosition::kInCall) return;
+  if (role == GoRole::kCallsC) study_c_call(sampled, last, pid, tid);
+  if (role == GoRole::kSwitchesStack) study_system_stack(last, pid, tid);
 }
 
 // A look also maps the untouched pages at which the kernel's copies stopped, so that later copies pass them.
@@ -111,8 +169,8 @@ bool StackFinisher::calls_same_function(const Look& look, const Anchor& anchor, 
   walker_.frames().clear();
   if (!walker_.add_frame(last)) return false;
   const auto frame_size = static_cast<uint64_t>(walker_.last_rule(cpu, last.position).rule->cfa.offset);
-  const auto function =
-      look.word_at(look.goroutine_sp + frame_size + (cpu.link == kNoSlot ? 0 : cpu.word_size), cpu);
+  const uint64_t argument = look.goroutine_sp + frame_size + (cpu.link == kNoSlot ? 0 : cpu.word_size);
+  const auto function = is_switched(anchor.stack) ? look.system_function : look.word_at(argument, cpu);
   if (!function || !walker_.add_frame(*function)) return false;
   const StackFrame called = walker_.frames().back();
   const StackFrame& running = anchor.site.frame;
@@ -126,7 +184,7 @@ Sightings::Callers StackFinisher::callers_in(const Look& look, const Anchor& anc
   if (evidence.callers && look.holds(evidence.words, *last.cpu)) return evidence.callers;
   Cursor cursor = last;
   uint64_t first_read = anchor.next_read;
-  if (anchor.stack.is_goroutine) {
+  if (anchor.stack.is_goroutine()) {
     cursor.registers.set(cursor.cpu->sp, look.goroutine_sp);
     cursor.is_before_switch = true;
     first_read = look.start;
@@ -139,7 +197,7 @@ Sightings::Callers StackFinisher::callers_in(const Look& look, const Anchor& anc
   const WalkEnd end =
       walker_.unwind(cursor, look.copy_from(first_read, buffer_),
                      {.deepest = settings_.deepest + 1, .checks_every_call = true, .words = &words_});
-  if (!anchor.stack.is_goroutine) adjust_range(anchor.stack.tid, look, end, cursor);
+  if (!anchor.stack.is_goroutine()) adjust_range(anchor.stack.tid, look, end, cursor);
   if (end != WalkEnd::kRoot && end != WalkEnd::kPlantedRoot && end != WalkEnd::kTooDeep) return nullptr;
   // In a frame that had returned, a pointer to a function can pass for one.
   evidence.must_be_steady |= end == WalkEnd::kPlantedRoot || words_.empty();
@@ -168,9 +226,13 @@ void StackFinisher::examine_looks(const Anchor& anchor, const Cursor& last, Evid
     evidence.last_look = look->time;
     ++evidence.looks;
     if (look->call != anchor.call || !look->holds(anchor.words, *last.cpu)) continue;
-    if (anchor.stack.is_goroutine && !calls_same_function(*look, anchor, last)) continue;
+    if (anchor.stack.is_goroutine() && !calls_same_function(*look, anchor, last)) continue;
     Sightings::Callers callers = callers_in(*look, anchor, last, evidence);
-    if (!callers) continue;
+    if (!callers || !begins_with(callers->frames(), anchor.first_callers)) continue;
+    if (is_switched(anchor.stack) && callers->frames().size() > kMostCallersOfSystemStack) {
+      flickers_[anchor.site] = {kHopelessFlickers, look->time};
+      return;
+    }
     const KeptFrames* const known = evidence.sightings.latest();
     if (known != nullptr && is_leftover(*callers, *known)) continue;
     const Sightings::Flicker flicker = evidence.sightings.add(look->time, std::move(callers));
@@ -189,12 +251,14 @@ size_t StackFinisher::flickers_at(const Site& site) const {
 const StackFinisher::Case& StackFinisher::gather_evidence(Anchor anchor, const Cursor& last) {
   const auto [entry, is_new] = evidence_.try_emplace(std::move(anchor), settings_.interval);
   auto& [known, evidence] = *entry;
-  memory_ -= is_new ? 0 : evidence.memory();
+  memory_ -= is_new ? 0 : known.memory() + evidence.memory();
   evidence.is_in_use = true;
-  evidence.must_be_steady |= !known.stack.is_goroutine && known.words.empty();
+  evidence.must_be_steady |= known.stack.kind != WatchedStack::Kind::kCallingC && known.words.empty();
+  evidence.must_be_frequent |= last.is_before_switch && known.first_callers.empty();
+  ++evidence.samples;
   examine_looks(known, last, evidence);
   evidence.sightings.note_sample(question_.time);
-  memory_ += evidence.memory();
+  memory_ += known.memory() + evidence.memory();
   return *entry;
 }
 
@@ -230,15 +294,14 @@ bool StackFinisher::study(const SampledState& sampled, Process& process, uint32_
   if (!walker_.add_frame(last)) return false;
   const WalkEnd end = walker_.unwind(last, sampled.stack, {.deepest = settings_.deepest, .words = &words_});
   if (end == WalkEnd::kPastCopy) study_on_stack(sampled, last, process.pid, tid);
-  if (end == WalkEnd::kOtherStack) {
-    if (std::optional<Anchor> anchor = anchor_in_goroutine(sampled, last, process.pid, tid))
-      question_.by_function = &gather_evidence(std::move(*anchor), last);
-  }
+  if (end == WalkEnd::kOtherStack) study_switch(sampled, last, process.pid, tid);
   return question_.by_words != nullptr || question_.by_function != nullptr;
 }
 
 const KeptFrames* StackFinisher::callers_at(const Case& known, int64_t time) const {
   const auto& [anchor, evidence] = known;
+  if (evidence.must_be_frequent && evidence.looks > evidence.samples * kMostLooksPerVdsoSample)
+    return nullptr;
   const size_t flickers = flickers_at(anchor.site);
   const auto found = evidence.sightings.at(time);
   const bool may_be_brief = flickers == 0 && !evidence.must_be_steady && evidence.looks >= Sightings::kSteady;
@@ -274,7 +337,7 @@ void StackFinisher::settle() {
     // Generated code is named only in the slices that have a walk through it.
     evidence.callers = nullptr;
     evidence.words = std::vector<StackWord>();
-    memory_ += evidence.memory();
+    memory_ += anchor.memory() + evidence.memory();
   }
   if (memory_ > settings_.memory_limit / 2) {
     evidence_.clear();

@@ -21,7 +21,8 @@ namespace opaline {
 // waits for that evidence.
 //
 // Below a large frame, those words change too fast for any look to have them. There the anchor is only the
-// function and the address of its frame, and the callers must be steady.
+// function and the address of its frame, and the callers must be steady. The same goes for Go's calls of the
+// vDSO on AArch64, where the kernel's chain can stop early: the callers must also begin as that does.
 //
 // Use from the draining thread.
 class StackFinisher {
@@ -66,9 +67,11 @@ class StackFinisher {
     uint64_t next_read = 0;  // the lowest address that the next step needs
     std::vector<StackWord> words{};
     GoCall call{};
+    std::vector<StackFrame> first_callers{};  // as far as the kernel's chain led
 
     bool operator==(const Anchor&) const = default;
     [[nodiscard]] size_t hash() const;
+    [[nodiscard]] size_t memory() const;
   };
 
   struct Evidence {
@@ -78,7 +81,9 @@ class StackFinisher {
     Sightings sightings;
     int64_t last_look = 0;
     size_t looks = 0;  // that were examined, whether they had the anchor or not
+    size_t samples = 0;
     bool must_be_steady = false;
+    bool must_be_frequent = false;
     bool is_in_use = true;
     // The last walk. A look that has the same words has the same callers.
     Sightings::Callers callers;
@@ -116,8 +121,11 @@ class StackFinisher {
   Site function_site(uint32_t pid, StackFrame frame);
   void study_on_stack(const SampledState& sampled, const Cursor& last, uint32_t pid, uint32_t tid);
   const Case& gather_evidence(Anchor anchor, const Cursor& last);
-  std::optional<Anchor> anchor_in_goroutine(const SampledState& sampled, const Cursor& last, uint32_t pid,
-                                            uint32_t tid);
+  Site go_function_site(uint32_t pid, StackFrame frame);
+  void study_c_call(const SampledState& sampled, const Cursor& last, uint32_t pid, uint32_t tid);
+  void study_vdso_call(const SampledState& sampled, const Cursor& before, uint32_t pid, uint32_t tid);
+  void study_system_stack(const Cursor& last, uint32_t pid, uint32_t tid);
+  void study_switch(const SampledState& sampled, const Cursor& last, uint32_t pid, uint32_t tid);
   void watch_stack(uint32_t tid, uint64_t sampled_sp, uint64_t needed);
   void adjust_range(uint32_t tid, const Look& look, WalkEnd end, const Cursor& cursor);
   bool calls_same_function(const Look& look, const Anchor& anchor, const Cursor& last);

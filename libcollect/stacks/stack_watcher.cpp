@@ -100,6 +100,13 @@ class StackWatcher::Shared {
     return due;
   }
 
+  std::optional<Look> take_look(LookTaker& taker, const Place& place) const {
+    if (const auto* const range = std::get_if<StackRange>(&place)) return taker.at_stack(*range);
+    if (const auto* const slots = std::get_if<GoCallSlots>(&place))
+      return taker.at_goroutine(*slots, largest_look);
+    return taker.at_switched_goroutine(std::get<GoThread>(place), largest_look);
+  }
+
   // Returns the size of the look. A watch that has looks left is not removed meanwhile.
   size_t look_at(WatchedStack stack, std::unique_lock<std::mutex>& lock) {
     Watch& watch = watches.at(stack);
@@ -107,10 +114,7 @@ class StackWatcher::Shared {
     const std::shared_ptr<const Look> previous = watch.looks.empty() ? nullptr : watch.looks.back();
     lock.unlock();
     LookTaker taker(stack.tid, previous.get(), buffer_);
-    const auto* const range = std::get_if<StackRange>(&place);
-    std::optional<Look> look = range != nullptr
-                                   ? taker.at_stack(*range)
-                                   : taker.at_goroutine(std::get<GoCallSlots>(place), largest_look);
+    std::optional<Look> look = take_look(taker, place);
     const int64_t now = monotonic_now();
     lock.lock();
 

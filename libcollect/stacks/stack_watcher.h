@@ -8,11 +8,17 @@
 
 namespace opaline {
 
-// A thread's own stack, or that of the goroutine for which it runs C code.
 struct WatchedStack {
-  uint32_t tid = 0;
-  bool is_goroutine = false;
+  enum class Kind : uint8_t {
+    kRange,
+    kCallingC,  // of the goroutine for which the thread runs C code
+    kSwitched,  // of the goroutine for which it runs on Go's system stack
+  };
 
+  uint32_t tid = 0;
+  Kind kind = Kind::kRange;
+
+  [[nodiscard]] bool is_goroutine() const { return kind != Kind::kRange; }
   auto operator<=>(const WatchedStack&) const = default;
 };
 
@@ -21,7 +27,7 @@ struct WatchedStack {
 // can wait for any length of time, so nothing ever waits for that thread. Call from one thread.
 class StackWatcher {
  public:
-  using Place = std::variant<StackRange, GoCallSlots>;
+  using Place = std::variant<StackRange, GoCallSlots, GoThread>;
   using Looks = std::vector<std::shared_ptr<const Look>>;
 
   StackWatcher(int64_t interval, size_t memory_limit);

@@ -27,6 +27,7 @@ import "C"
 
 import (
 	"os"
+	"runtime"
 	"strconv"
 	"syscall"
 	"time"
@@ -59,12 +60,36 @@ func readClock() {
 	}
 }
 
+// The frames of its one reading stay in memory, where those of readClock were.
+//
+//go:noinline
+func leaveFrames() {
+	sum += time.Now().Nanosecond()
+	for i := 0; i < 1000000; i++ {
+		sum += i
+	}
+}
+
+func alternate() {
+	for _, work := range []func(){readClock, leaveFrames} {
+		work()
+	}
+}
+
 //go:noinline
 func allocate() {
 	kept = nil
 	for i := 0; i < 20000; i++ {
 		kept = append(kept, make([]byte, 100))
 	}
+}
+
+// The collector's own goroutines do the marking.
+func collect() {
+	for len(kept) < 200000 {
+		kept = append(kept, make([]byte, 16))
+	}
+	runtime.GC()
 }
 
 func cpuTime() time.Duration {
@@ -78,6 +103,7 @@ func cpuTime() time.Duration {
 func main() {
 	work := map[string]func(){
 		"plain": callPlain, "clobbering": callClobbering, "callback": callBack, "clock": readClock, "allocate": allocate,
+		"alternate": alternate, "collect": collect,
 	}[os.Args[1]]
 	milliseconds, err := strconv.Atoi(os.Args[2])
 	if err != nil {
