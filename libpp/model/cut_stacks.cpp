@@ -8,30 +8,30 @@
 namespace opaline {
 namespace {
 
-std::string explain(db::CutCause cause, const std::string& image) {
+// `collector` is the command that takes the recording's options.
+std::string explain(db::CutCause cause, const std::string& image, std::string_view collector) {
   switch (cause) {
     case db::CutCause::kStackCopy:
-      return "the stack was larger than the copy taken of it, and the rest was not seen to stay the same; "
-             "raise "
-             "operf's --stack-size";
+      return sformat(
+          "the stack was larger than the copy taken of it, and the rest was not seen to stay the same; raise "
+          "{}'s --stack-size",
+          collector);
     case db::CutCause::kLargestCopy:
       return "the stack was larger than the largest copy that the kernel takes, and the rest was not seen to "
-             "stay "
-             "the same; build the program and its libraries with -fno-omit-frame-pointer";
+             "stay the same; build all that calls it, the C library too, with -fno-omit-frame-pointer";
     case db::CutCause::kReadForbidden:
       return "the callers lay outside the copy taken of the stack, and the collector was not allowed to read "
-             "the "
-             "process; let operf start the program, or give it CAP_SYS_PTRACE (see kernel.yama.ptrace_scope)";
+             "the process; let operf start the program, or give it CAP_SYS_PTRACE (see "
+             "kernel.yama.ptrace_scope)";
     case db::CutCause::kOtherStack:
       return "the code ran on a signal stack, or on Go's system stack, and its callers on the other stack "
              "could not be told; building C code with -fno-omit-frame-pointer helps on x86-64";
     case db::CutCause::kNoTables:
       return sformat(
           "code without unwind tables, whose instructions did not show its caller either, mostly in {}; give "
-          "operf "
-          "its unstripped twin with --root or --image-path, or build it with -funwind-tables (Java: "
-          "-XX:+PreserveFramePointer)",
-          image);
+          "{} its unstripped twin with --root or --image-path, or build it with -funwind-tables (assembly: "
+          "CFI directives; Java: -XX:+PreserveFramePointer)",
+          image, collector);
     case db::CutCause::kBadFrame:
       return sformat(
           "the unwind tables did not fit the stack, mostly in {}; assembly code there may need CFI "
@@ -46,7 +46,7 @@ std::string explain(db::CutCause cause, const std::string& image) {
       return "the kernel could not read the stack, as when a process ends or first touches a page of it; "
              "nothing need be done";
     case db::CutCause::kFellBehind:
-      return "the collector fell behind; lower operf's --frequency, or raise --buffer-size";
+      return sformat("the collector fell behind; lower {}'s --frequency, or raise --buffer-size", collector);
     case db::CutCause::kMemoryLimit:
       return "the collector reached its memory limit; raise its --max-memory";
     case db::CutCause::kNoFramePointer:
@@ -83,6 +83,7 @@ void explain_cut_stacks(const Profile& profile, const Notify& notify) {
     if (root == db::kNone || !profile.images[profile.frame_of(root).image].is_marker(db::kCutImage)) continue;
     by_cause_and_image[profile.frame_of(root).offset][profile.frame_of(last).image] += row.amount.samples;
   }
+  const bool is_of_daemon = profile.events.front().run.serial != 0;
   for (const auto& [cause, by_image] : by_cause_and_image) {
     uint64_t samples = 0;
     for (const auto& entry : by_image) samples += entry.second;
@@ -91,7 +92,7 @@ void explain_cut_stacks(const Profile& profile, const Notify& notify) {
     notify(sformat("{:.2f}% of the stacks ({}) are cut short, under {}: {}",
                    percent({samples, 0}, {total, 0}), counted(samples, "sample"), db::kCutImage,
                    explain(static_cast<db::CutCause>(std::min<uint64_t>(cause, UINT8_MAX)),
-                           profile.images[worst].path)));
+                           profile.images[worst].path, is_of_daemon ? "opcontrol" : "operf")));
   }
 }
 
