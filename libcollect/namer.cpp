@@ -69,7 +69,7 @@ void keep_hot_code(const PendingSlice& pending, size_t& budget) {
     CodeImage& image = *pending.images[frame.image];
     const NamedRange* const function =
         may_keep[frame.image] ? find_range(image.functions, frame.offset) : nullptr;
-    if (function == nullptr || !function->code.empty()) continue;
+    if (function == nullptr || !function->details->code.empty()) continue;
     Heat& heat = by_start[{frame.image, function->start}];
     heat.file = image.files.binary.get();
     heat.function = &image.functions[static_cast<size_t>(function - image.functions.data())];
@@ -87,7 +87,8 @@ void keep_hot_code(const PendingSlice& pending, size_t& budget) {
     std::string code = file->read(0, header_size) + file->read(function->start, function->size);
     if (!file->is_unchanged()) continue;
     budget -= code.size();
-    function->code = std::move(code);
+    function->details =
+        Rare(db::SymbolDetails{.other_names = function->details->other_names, .code = std::move(code)});
   }
 }
 
@@ -102,8 +103,7 @@ void add_symbols(PendingSlice& pending, const std::vector<std::vector<uint64_t>>
                                               .offset = function->start,
                                               .size = function->size,
                                               .name = function->name,
-                                              .other_names = function->other_names,
-                                              .code = function->code});
+                                              .details = function->details});
     }
   }
 }

@@ -182,6 +182,24 @@ void code_nodes(auto& columns, auto& nodes, uint32_t first_id) {
   }
 }
 
+void code_detail_fields(auto& columns, auto& details) {
+  columns[kSymbolPlaces].name(details.file);
+  columns[kSymbolPlaces].number(details.line);
+  columns[kSymbolOtherNames].size_of(details.other_names, columns[kSymbolOtherNames]);
+  for (auto& name : details.other_names) columns[kSymbolOtherNames].name(name);
+  columns[kSymbolCode].text(details.code);
+}
+
+void code_details(Columns<ColumnWriter>& columns, const Rare<SymbolDetails>& details) {
+  code_detail_fields(columns, *details);
+}
+
+void code_details(Columns<ColumnReader>& columns, Rare<SymbolDetails>& details) {
+  SymbolDetails read;
+  code_detail_fields(columns, read);
+  details = Rare(std::move(read));
+}
+
 void code_symbols(auto& columns, auto& symbols) {
   columns[kSizes].size_of(symbols, columns[kSymbolNames]);
   Frame last_end;
@@ -196,11 +214,7 @@ void code_symbols(auto& columns, auto& symbols) {
       symbol.offset = sixteens * 16 + remainder;
     columns[kSymbolSizes].number(symbol.size);
     columns[kSymbolNames].name(symbol.name);
-    columns[kSymbolPlaces].name(symbol.file);
-    columns[kSymbolPlaces].number(symbol.line);
-    columns[kSymbolOtherNames].size_of(symbol.other_names, columns[kSymbolOtherNames]);
-    for (auto& name : symbol.other_names) columns[kSymbolOtherNames].name(name);
-    columns[kSymbolCode].text(symbol.code);
+    code_details(columns, symbol.details);
     last_end = {symbol.image, symbol.offset + symbol.size};
   }
 }

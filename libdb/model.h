@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "libutil/interner.h"
+#include "libutil/rare.h"
 #include "libutil/segments.h"
 
 namespace opaline::db {
@@ -132,16 +133,22 @@ struct Node {
 };
 static_assert(sizeof(Node) == 8);
 
+struct SymbolDetails {
+  std::string file{};  // for code that has no binary to ask, such as a script's
+  uint32_t line = 0;
+  std::vector<std::string> other_names{};  // of functions that the linker folded into this one
+  std::string code{};                      // of a few hot functions: the file's ELF header, then their bytes
+
+  bool operator==(const SymbolDetails&) const = default;
+};
+
 // A later symbol at the same place replaces an earlier one. An empty name withdraws it.
 struct Symbol {
   uint32_t image = 0;
   uint64_t offset = 0;
   uint64_t size = 0;
   std::string name;
-  std::string file{};  // for code that has no binary to ask, such as a script's
-  uint32_t line = 0;
-  std::vector<std::string> other_names{};  // of functions that the linker folded into this one
-  std::string code{};                      // of a few hot functions: the file's ELF header, then their bytes
+  Rare<SymbolDetails> details{};
 
   bool operator==(const Symbol&) const = default;
 };

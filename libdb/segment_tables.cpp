@@ -98,8 +98,10 @@ std::vector<Symbol> SegmentTables::new_symbols(const std::vector<Symbol>& symbol
   std::vector<Symbol> fresh;
   for (const Symbol& symbol : symbols) {
     const uint32_t image = image_ids[symbol.image];
-    const size_t hash = hash_of(symbol.name, symbol.size, symbol.file, symbol.line, symbol.other_names.size(),
-                                symbol.code.size());
+    const SymbolDetails& details = *symbol.details;
+    size_t hash = hash_of(symbol.name, symbol.size);
+    if (!symbol.details.is_default())
+      hash = hash_of(hash, details.file, details.line, details.other_names.size(), details.code.size());
     size_t& stored_hash = symbol_hashes_[{image, symbol.offset}];
     if (stored_hash == hash) continue;
     stored_hash = hash;

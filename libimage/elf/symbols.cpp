@@ -152,7 +152,8 @@ std::vector<NamedRange> choose_names(const ElfFile& file, const Section& table,
     std::erase_if(candidates, std::mem_fn(&Candidate::is_mere_mark));
     if (candidates.empty()) continue;
     const Candidate& chosen = *std::ranges::min_element(candidates, is_better);
-    functions.push_back({first.st_value, first.st_size, chosen.name, folded_names(chosen, candidates)});
+    functions.push_back({first.st_value, first.st_size, chosen.name,
+                         Rare(db::SymbolDetails{.other_names = folded_names(chosen, candidates)})});
   }
   return functions;
 }

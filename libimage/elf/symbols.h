@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "libdb/model.h"
 #include "libimage/elf/elf_file.h"
 
 namespace opaline {
@@ -12,9 +13,8 @@ namespace opaline {
 struct NamedRange {
   uint64_t start = 0;
   uint64_t size = 0;
-  std::string name;                        // empty if only the bounds are known
-  std::vector<std::string> other_names{};  // of functions that were folded into this one
-  std::string code{};                      // as in `db::Symbol`
+  std::string name;  // empty if only the bounds are known
+  Rare<db::SymbolDetails> details{};
 
   [[nodiscard]] bool covers(uint64_t position) const { return position - start < size; }
   bool operator==(const NamedRange&) const = default;

@@ -147,10 +147,11 @@ std::optional<AddressRange> CfiTable::function_around(uint64_t address) {
   return AddressRange{function->start, function->start + function->size};
 }
 
-std::vector<AddressRange> CfiTable::functions() {
+std::vector<AddressRange> CfiTable::functions(AddressRange within) {
   std::vector<AddressRange> ranges;
   // The count comes from the file, and may be a lie.
-  for (size_t i = 0; i < std::min<uint64_t>(functions_, file_.size() / kPairSize); ++i) {
+  const uint64_t end = std::min<uint64_t>(functions_up_to(within.end), file_.size() / kPairSize);
+  for (size_t i = std::max<size_t>(functions_up_to(within.start), 1) - 1; i < end; ++i) {
     if (const auto function = function_at(index_entry(i).position))
       ranges.push_back({function->start, function->start + function->size});
   }

@@ -23,8 +23,8 @@ class CfiTable {
   std::optional<CfiRow> row_at(const Cpu& cpu, uint64_t address);
   // Nothing unless an entry covers the address.
   std::optional<AddressRange> function_around(uint64_t address);
-  // All entries, sorted by start.
-  std::vector<AddressRange> functions();
+  // The entries that may lie in a range, sorted by start.
+  std::vector<AddressRange> functions(AddressRange within = {0, UINT64_MAX});
 
   [[nodiscard]] bool is_over_limit() const { return is_over_limit_; }
   [[nodiscard]] size_t memory() const;

@@ -150,8 +150,10 @@ std::vector<uint64_t> find_function_starts(const ElfFile& file) {
 
 std::vector<uint64_t> find_function_starts(const ElfFile& file, std::span<const AddressRange> wanted) {
   std::vector<uint64_t> starts = exidx_starts(file);
-  const std::vector<AddressRange> functions =
-      CfiTable(file, CfiTable::Source::kEhFrame, kTableMemory).functions();
+  CfiTable table(file, CfiTable::Source::kEhFrame, kTableMemory);
+  std::vector<AddressRange> functions;
+  for (const AddressRange& range : wanted) move_to_end(functions, table.functions(range));
+  std::ranges::sort(functions, {}, &AddressRange::start);
   for (const AddressRange& function : functions) starts.push_back(function.start);
   if (std::optional<Code> code = Code::of(file)) {
     if (file.header().e_entry != 0) starts.push_back(code->without_mode(file.header().e_entry));

@@ -64,7 +64,7 @@ std::optional<ListedFunction> describe(Report& report, const SymbolRow& row) {
     listed.path = printable(real_path(listed.file->path()));
   } else if (const NamedRange* const stored =
                  find_range(report.profile.symbols[function.image], function.start)) {
-    if (!stored->code.empty()) listed.file = file_of_kept_code(stored->code, listed.start);
+    if (!stored->details->code.empty()) listed.file = file_of_kept_code(stored->details->code, listed.start);
     listed.path = printable(report.profile.images[function.image].path);
   }
   if (!listed.file) return std::nullopt;

@@ -102,7 +102,7 @@ uint32_t Functions::add_function(uint32_t image, const NamedRange* range) {
     function.is_named_by_address = true;
   }
   const uint32_t id = functions_.intern(function);
-  if (!range->other_names.empty()) other_names_[id] = range->other_names;
+  if (!range->details->other_names.empty()) other_names_[id] = range->details->other_names;
   return id;
 }
 

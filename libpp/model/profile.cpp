@@ -71,8 +71,8 @@ void Profile::add_segment(db::Segment segment) {
   for (const db::Frame& frame : tables.frames)
     frame_ids.push_back(frames.intern({image_ids[frame.image], frame.offset}));
   for (db::Symbol& symbol : tables.symbols) {
-    symbols[image_ids[symbol.image]].push_back({symbol.offset, symbol.size, std::move(symbol.name),
-                                                std::move(symbol.other_names), std::move(symbol.code)});
+    symbols[image_ids[symbol.image]].push_back(
+        {symbol.offset, symbol.size, std::move(symbol.name), std::move(symbol.details)});
   }
   const auto first_node = static_cast<uint32_t>(nodes.size());
   for (const db::Node& node : tables.nodes) {

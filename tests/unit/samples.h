@@ -33,10 +33,11 @@ inline db::Slice random_slice(Random& random, uint32_t nodes = 30) {
     const db::Frame frame =
         tables.frames.emplace_back(db::Frame{below(3), below(2) == 0 ? below(8) : random()});
     tables.symbols.push_back({frame.image, frame.offset, 1, sformat("f{}", frame.offset)});
-    if (frame.offset % 4 == 0)
-      std::tie(tables.symbols.back().file, tables.symbols.back().line) = std::pair("f.py", 7U);
-    if (frame.offset % 8 == 1) tables.symbols.back().other_names = {"g", "h"};
-    if (frame.offset % 8 == 2) tables.symbols.back().code = std::string("\0\xc3", 2);
+    db::SymbolDetails details;
+    if (frame.offset % 4 == 0) details = {.file = "f.py", .line = 7};
+    if (frame.offset % 8 == 1) details.other_names = {"g", "h"};
+    if (frame.offset % 8 == 2) details.code = std::string("\0\xc3", 2);
+    tables.symbols.back().details = Rare(details);
     tables.nodes.push_back({i == 0 || below(4) == 0 ? db::kNone : below(i), below(i + 1)});
     slice.counts.push_back(
         {{below(3), below(2) == 0 ? db::kNone : below(4), i}, {1 + below(9), random() >> 20}});

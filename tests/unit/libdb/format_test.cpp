@@ -97,7 +97,7 @@ struct Contents {
     for (const TimedEntry& entry : slice.entries)
       entries.emplace(entry.time, tables.frames.at(tables.nodes.at(entry.node).frame).offset);
     for (const Symbol& symbol : tables.symbols) {
-      if (symbol.file == "f.py" && symbol.line == 7) placed_symbols.insert(symbol.offset);
+      if (symbol.details->file == "f.py" && symbol.details->line == 7) placed_symbols.insert(symbol.offset);
     }
   }
   bool operator==(const Contents&) const = default;
