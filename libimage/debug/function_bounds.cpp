@@ -1,6 +1,7 @@
 #include "libimage/debug/function_bounds.h"
 
 #include <algorithm>
+#include <bitset>
 
 #include "libimage/elf/plt.h"
 #include "libimage/unwind/cfi_table.h"
@@ -40,17 +41,41 @@ std::optional<Extent> code_around(const ElfFile& file, uint64_t address) {
   return std::nullopt;
 }
 
+// Says quickly of most addresses that they lie in none of some extents.
+class ExtentFilter {
+ public:
+  explicit ExtentFilter(const std::vector<Extent>& extents) {
+    for (const Extent& extent : extents) {
+      const uint64_t first = extent.start / kGrain;
+      const uint64_t count = std::min<uint64_t>(extent.end / kGrain - first + 1, kBits);
+      for (uint64_t i = 0; i < count; ++i) bits_.set((first + i) % kBits);
+      if (count == kBits) return;
+    }
+  }
+
+  [[nodiscard]] bool may_hold(uint64_t address) const { return bits_[address / kGrain % kBits]; }
+
+ private:
+  static constexpr uint64_t kGrain = 256;
+  static constexpr size_t kBits = 1 << 15;
+
+  std::bitset<kBits> bits_;
+};
+
 // `extents` are sorted by address.
 void cut_at_symbols(const ElfFile& file, std::vector<Extent>& extents) {
   const Section* const table = fullest_symbol_table(file);
   if (table == nullptr || extents.empty()) return;
+  const ExtentFilter filter(extents);
   const auto cut_neighbours = [&](uint64_t edge) {
     const auto after = std::ranges::lower_bound(extents, edge, {}, &Extent::address);
     if (after != extents.end()) after->cut_at(edge);
     if (after != extents.begin()) std::prev(after)->cut_at(edge);
   };
   for_each_symbol(file, *table, [&](const GElf_Sym& symbol) {
-    if (!is_in_code(file, symbol) || symbol.st_size == 0) return;
+    const bool is_near =
+        filter.may_hold(symbol.st_value) || filter.may_hold(symbol.st_value + symbol.st_size);
+    if (!is_near || symbol.st_size == 0 || !is_in_code(file, symbol)) return;
     cut_neighbours(symbol.st_value);
     cut_neighbours(symbol.st_value + symbol.st_size);
   });
@@ -100,7 +125,6 @@ std::vector<NamedRange> FunctionBounds::find(const ElfFile& file, std::span<cons
     const std::optional<Extent> code = code_around(file, address);
     if (code && !is_in_plt(file, address)) gaps.push_back(*code);
   }
-  cut_at_symbols(file, gaps);
 
   CfiTable entries(file, CfiTable::Source::kEhFrame, kMostForAnIndex);
   std::vector<Extent> extents;
@@ -116,6 +140,10 @@ std::vector<NamedRange> FunctionBounds::find(const ElfFile& file, std::span<cons
       continue;
     }
     without_entry.push_back(extent);
+  }
+  cut_at_symbols(file, extents);
+  cut_at_symbols(file, without_entry);
+  for (const Extent& extent : without_entry) {
     if (to_survey.empty() || to_survey.back().start != extent.start)
       to_survey.push_back({extent.start, extent.end});
   }
